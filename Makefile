@@ -1,0 +1,42 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint format validate bench options install clean
+
+demo: install  ## Simulate a study with known effects, and analyse it
+	$(BIN)/cortexicon-demo demo
+
+test: lint  ## Everything that CI runs
+	$(BIN)/pytest -n 2 --dist loadscope
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: install
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+validate: install  ## The checks that are too slow for `make test`
+	$(BIN)/pytest -m slow -s
+
+# Some machines pin OpenBLAS to an older kernel, which would slow both sides of each comparison.
+bench: install  ## Time each step beside its baseline; STEPS="glm ridge" picks some
+	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks $(STEPS)
+
+options: install  ## Write docs/options.md from the settings model
+	$(BIN)/python -m bids_app.options_page > docs/options.md
+
+install: $(VENV)/installed
+
+$(VENV)/installed: setup.cfg constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	touch $@
+
+clean:  ## Remove the demo and compiled kernels
+	rm -rf demo
+	find bids_app pipelines -name __pycache__ -prune -exec rm -r {} +

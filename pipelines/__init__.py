@@ -1,0 +1,1 @@
+"""The science: numerical modules on arrays, and thin workflows over them."""

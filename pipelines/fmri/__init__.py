@@ -1,0 +1,1 @@
+"""fMRI: GLM betas and searchlight RSA."""

@@ -1,0 +1,147 @@
+"""The general linear model of one run, with SPM12's noise model and scaling."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pipelines.arrays import Bools, Floats
+from pipelines.errors import InputError
+from pipelines.fmri.design import DesignMatrix, Events, design_matrix
+from pipelines.options import GlmOptions
+from pipelines.parallel import slices
+
+VOXELS_A_BLOCK = 2048
+
+
+@dataclass(frozen=True)
+class Fit:
+    """A run's estimates. Voxels that are constant or not finite have NaN."""
+
+    betas: Floats  # (conditions, voxels)
+    noise: Floats  # (voxels,) the variance of the whitened residuals
+    ar1: float
+    scale: float
+
+
+def fit_betas(
+    bold: Floats,
+    events: Any,
+    tr: float,
+    confounds: Any = None,
+    *,
+    start_s: float | None = None,
+    high_pass_s: float = GlmOptions.high_pass_s,
+) -> tuple[list[str], Floats]:
+    """Estimate each condition's response in one run.
+
+    Parameters
+    ----------
+    bold : (n_volumes, n_voxels)
+    events : DataFrame
+        With `onset` and `duration` in seconds, and `trial_type`. Rows with no onset or type are left out.
+    confounds : (n_volumes, n_confounds)
+        A missing value stands for its column's mean.
+    start_s
+        The time of the first volume. Default: the middle of the TR.
+
+    Returns
+    -------
+    conditions : sorted labels
+    betas : (n_conditions, n_voxels)
+    """
+    bold = np.asarray(bold)
+    if bold.ndim != 2 or not {"onset", "duration", "trial_type"} <= set(events.columns):
+        raise InputError("bold must be (volumes, voxels), and events needs onset, duration and trial_type.")
+    if confounds is not None:
+        confounds = fill_gaps(np.asarray(confounds, np.float64).reshape(len(confounds), -1))
+        if len(confounds) != len(bold):
+            raise InputError(f"The confounds have {len(confounds)} rows for {len(bold)} volumes.")
+    events = events.dropna(subset=["onset", "trial_type"])
+    trials = Events(
+        events["onset"].to_numpy(float),
+        np.nan_to_num(events["duration"].to_numpy(float)),
+        tuple(map(str, events["trial_type"])),
+    )
+    design = design_matrix(trials, len(bold), tr, confounds, start_s, high_pass_s)
+    return list(design.conditions), fit(bold, design).betas
+
+
+def fill_gaps(confounds: Floats) -> Floats:
+    """Replace each missing value by its column's mean, where it has no effect."""
+    known = np.isfinite(confounds)
+    return np.where(known, confounds, confounds.sum(axis=0, where=known) / known.sum(axis=0).clip(1))
+
+
+def fit(bold: Floats, design: DesignMatrix) -> Fit:
+    """Generalised least squares under one AR(1) coefficient, with the mean of `bold` scaled to 100.
+
+    Parameters
+    ----------
+    bold : (n_volumes, n_voxels)
+    """
+    n_volumes, n_voxels = bold.shape
+    matrix = np.hstack([design.regressors, design.nuisance])
+    basis = np.linalg.qr(matrix)[0]
+    single = basis.astype(np.float32)
+    blocks = slices(n_voxels, VOXELS_A_BLOCK)
+
+    with np.errstate(invalid="ignore", divide="ignore"):
+        means = bold.mean(axis=0, dtype=np.float64)
+        usable = np.isfinite(means) & (bold.max(axis=0) > bold.min(axis=0))
+        if not usable.any():
+            raise InputError("No voxel is finite and changes over time.")
+
+        def centred(voxels: slice) -> Floats:
+            return (bold[:, voxels] - means[voxels].astype(np.result_type(bold, np.float32))).astype(np.float32)
+
+        squares, lag1 = np.empty((2, n_voxels))
+        for voxels in blocks:
+            residuals = centred(voxels)
+            residuals -= single @ (single.T @ residuals)
+            squares[voxels] = np.einsum("tv,tv->v", residuals, residuals)
+            lag1[voxels] = np.einsum("tv,tv->v", residuals[1:], residuals[:-1]) / squares[voxels]
+        noisy = usable & (squares > 0)
+        ar1 = _unbiased_ar1(lag1[noisy].mean(), basis) if noisy.any() else 0.0
+
+        # Data that are already centred have no baseline, and dividing by their mean could flip a run's sign.
+        baseline = means[usable].mean()
+        scale = 100 / baseline if baseline > np.sqrt(squares[usable].mean() / n_volumes) else 1.0
+
+        whitener = np.eye(n_volumes) - ar1 * np.eye(n_volumes, k=-1)
+        whitener[0, 0] = np.sqrt(1 - ar1**2)
+        n_conditions, rank = len(design.conditions), matrix.shape[1]
+        orthogonal, triangular = np.linalg.qr(whitener @ matrix)
+        to_betas = np.linalg.solve(triangular, orthogonal.T @ whitener)[:n_conditions]
+        to_betas, whitened = (scale * to_betas).astype(np.float32), orthogonal.astype(np.float32)
+        betas, noise = np.empty((n_conditions, n_voxels), np.float32), np.empty(n_voxels, np.float32)
+        for voxels in blocks:
+            data = centred(voxels)
+            betas[:, voxels] = to_betas @ data
+            data[1:] -= np.float32(ar1) * data[:-1]
+            data[0] *= whitener[0, 0]
+            data -= whitened @ (whitened.T @ data)
+            noise[voxels] = np.einsum("tv,tv->v", data, data) * scale**2 / (n_volumes - rank)
+    betas[:, ~usable] = noise[~usable] = np.nan
+    return Fit(betas, noise, float(ar1), float(scale))
+
+
+def _unbiased_ar1(observed: float, basis: Floats) -> float:
+    """The coefficient under which this design's residuals would show the observed lag-1 correlation."""
+    forms_residuals = np.eye(len(basis)) - basis @ basis.T
+    distance = np.abs(np.subtract.outer(np.arange(len(basis)), np.arange(len(basis)))).ravel()
+    candidates = np.linspace(-0.95, 0.95, 381)
+    # Each expectation is a trace against ar1 ** distance, and so a polynomial in ar1.
+    lagged, plain = (
+        np.polynomial.polynomial.polyval(candidates, np.bincount(distance, form.ravel()))
+        for form in (forms_residuals[1:].T @ forms_residuals[:-1], forms_residuals)
+    )
+    return float(np.interp(observed, np.maximum.accumulate(lagged / plain), candidates))
+
+
+def implicit_mask(bold: Floats) -> Bools:
+    """SPM's mask for images that come with none: voxels whose mean is over 0.8 of the head's."""
+    means = np.nan_to_num(bold.mean(axis=0))
+    if means.mean() <= np.nan_to_num(bold[:, :: max(1, len(means) // 1000)].std(axis=0)).mean():
+        return np.ones(len(means), bool)  # centred data show no head
+    return means > 0.8 * means[means > means.mean() / 8].mean()

@@ -1,0 +1,221 @@
+"""Plain functions as Nipype nodes.
+
+A step is a function of a `Job` and keyword arguments. An argument that is another step, or a list of steps,
+becomes a connection and arrives as that step's result. A step is cached under its function, the code's
+version and its arguments, and runs again if a file that its result names has changed or gone.
+"""
+
+import logging
+import os
+import time
+import traceback
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+from filelock import FileLock
+from threadpoolctl import threadpool_limits
+
+from pipelines.errors import InputError
+from pipelines.fingerprint import digest
+
+# Nipype looks for a newer version of itself unless these are set before it is imported.
+os.environ["NIPYPE_NO_ET"] = os.environ["NO_ET"] = "1"
+
+from nipype.interfaces.base import DynamicTraitedSpec, SimpleInterface, TraitedSpec, traits
+from nipype.interfaces.io import add_traits
+from nipype.pipeline.engine import Node, Workflow
+from nipype.pipeline.plugins import MultiProcPlugin
+
+# Nipype would print every node's doings, in workers too. The watcher reports what matters.
+logging.getLogger("nipype").handlers = [logging.NullHandler()]
+for _name in ("workflow", "interface", "utils"):
+    logging.getLogger(f"nipype.{_name}").setLevel(logging.ERROR)
+
+
+class Job:
+    """What a running step is given: a folder of its own, its threads, and a way to report progress."""
+
+    def __init__(self, folder: Path, threads: int) -> None:
+        self.folder, self.threads, self._reported = folder, threads, time.monotonic()
+
+    def progress(self, share: float) -> None:
+        """Leave the share that is done where the main process will find it."""
+        if time.monotonic() - self._reported > 0.3:
+            (self.folder / "progress").write_text(f"{share:.4f}")
+            self._reported = time.monotonic()
+
+
+@dataclass(frozen=True)
+class _Upstream:
+    field: str
+
+
+@dataclass(frozen=True, repr=False)
+class _Call:
+    function: Callable[..., Any]
+    arguments: Mapping[str, Any]
+    version: str
+
+
+@dataclass(frozen=True, repr=False)
+class _Result:
+    value: Any
+    key: str
+
+
+class _Inputs(DynamicTraitedSpec):
+    call = traits.Any(mandatory=True)
+
+    def get_hashval(self, hash_method: str | None = None) -> tuple[list[tuple[str, str]], str]:
+        keys = [(name, digest(value)) for name, value in sorted(self.trait_get().items())]
+        return keys, digest(keys)
+
+
+class _Outputs(TraitedSpec):
+    result = traits.Any()
+
+
+class _Function(SimpleInterface):
+    input_spec, output_spec = _Inputs, _Outputs
+    threads = 1
+
+    def _run_interface(self, runtime: Any) -> Any:
+        def resolve(value: Any) -> Any:
+            if isinstance(value, list):
+                return [resolve(item) for item in value]
+            return getattr(self.inputs, value.field).value if isinstance(value, _Upstream) else value
+
+        call, job = self.inputs.call, Job(Path(runtime.cwd), self.threads)
+        try:
+            with threadpool_limits(job.threads):
+                value = call.function(job, **{name: resolve(value) for name, value in call.arguments.items()})
+        except Exception as error:
+            cause = str(error) if isinstance(error, InputError) else traceback.format_exception_only(error)[-1]
+            (job.folder / "failure").write_text(cause.strip())
+            raise
+        self._results["result"] = _Result(value, digest(value))
+        return runtime
+
+
+class Step(Node):
+    """A node that several jobs may share through one work folder."""
+
+    title = ""
+
+    def is_cached(self, rm_outdated: bool = False) -> tuple[bool, bool]:
+        cached, current = super().is_cached(rm_outdated)
+        if current:
+            result = self.result.outputs.result
+            current = digest(result.value) == result.key
+        return cached, current
+
+    def run(self, updatehash: bool = False) -> Any:
+        with FileLock(f"{self.output_dir()}.lock"):
+            return super().run(updatehash)
+
+    def note(self, name: str) -> str:
+        """What the step has left under `name` ("progress" or "failure"), if anything."""
+        try:
+            return Path(self.output_dir(), name).read_text()
+        except FileNotFoundError:
+            return ""
+
+
+class Watcher(Protocol):
+    """Told how a run goes."""
+
+    def changed(self, step: Step, status: str) -> None:
+        """`status` is "start", "end" or "exception". A cached step only ends."""
+
+    def tick(self) -> None:
+        """Called many times a second while steps run."""
+
+
+class _Local(MultiProcPlugin):
+    """MultiProc, which would otherwise wait for ever on a worker that the system has killed."""
+
+    failed = False
+
+    def _async_callback(self, future: Any) -> None:
+        """Results are read from the futures themselves."""
+
+    def _get_result(self, taskid: int) -> Any:
+        self.plugin_args["watcher"].tick()
+        future = self._task_obj[taskid]
+        if not future.done():
+            return None
+        killed = {"result": None, "traceback": [repr(future.exception())], "taskid": taskid}
+        result = killed if future.exception() else future.result()
+        self.failed |= bool(result["traceback"])
+        return result
+
+
+class Graph:
+    """One Nipype workflow, with `nprocs` threads and `mem_gb` of memory in all."""
+
+    def __init__(self, work_dir: Path, version: str, nprocs: int, mem_gb: float) -> None:
+        self.workflow = Workflow("steps", base_dir=str(work_dir))
+        self.version, self.nprocs, self.mem_gb = version, nprocs, mem_gb
+        self.steps: dict[str, Step] = {}
+
+    def add(
+        self,
+        name: str,
+        title: str,
+        function: Callable[..., Any],
+        arguments: Mapping[str, Any],
+        threads: int = 1,
+        mem_gb: float = 0.3,
+    ) -> Step:
+        """Add a step, or return the one that has this name already."""
+        if name in self.steps:
+            return self.steps[name]
+        upstream: dict[str, Step] = {}
+
+        def connect(value: Any) -> Any:
+            if isinstance(value, list):
+                return [connect(item) for item in value]
+            if isinstance(value, Step):
+                upstream[field := f"step{len(upstream)}"] = value
+                return _Upstream(field)
+            return value
+
+        interface = _Function(call=_Call(function, {k: connect(v) for k, v in arguments.items()}, self.version))
+        interface.threads = threads
+        add_traits(interface.inputs, list(upstream))
+        step = self.steps[name] = Step(interface, name, n_procs=threads, mem_gb=min(mem_gb, self.mem_gb))
+        step.title = title
+        self.workflow.add_nodes([step])
+        for field, source in upstream.items():
+            self.workflow.connect(source, "result", step, field)
+        return step
+
+    def run(self, watcher: Watcher, crash_dir: Path) -> bool:
+        """Run every step that is not cached, and say if all succeeded. A failure stops only what depends on it."""
+        self.workflow.config["execution"] = {
+            "poll_sleep_duration": 0.02,
+            "crashdump_dir": str(crash_dir),
+            "crashfile_format": "txt",
+            "create_report": False,
+            "remove_unnecessary_outputs": False,
+        }
+        arguments = {
+            "n_procs": self.nprocs,
+            "memory_gb": self.mem_gb,
+            # A plain fork would inherit the caller's thread pools, which deadlocks torch.
+            "mp_context": "forkserver",
+            "status_callback": watcher.changed,
+            "watcher": watcher,
+        }
+        plugin = _Local(arguments)
+        try:
+            self.workflow.run(plugin)
+        except RuntimeError:
+            if not plugin.failed:
+                raise
+        finally:
+            for worker in (plugin.pool._processes or {}).values():
+                worker.terminate()
+        return not plugin.failed

@@ -1,0 +1,1 @@
+"""iEEG: high-frequency broadband power and encoding models."""

@@ -1,0 +1,89 @@
+"""The methods' constants, in one frozen group for each step.
+
+The app's settings model inherits these groups, so a field here is also a flag, a key of the TOML file
+and a row of the options page. A step's cache key and sidecar hold just the groups that it uses.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Distance = Literal["cv-correlation", "correlation", "crossnobis"]
+Context = Literal["fast", "exact"]
+MAP_PERMUTATIONS = 10_000
+
+
+def option(default: Any, description: str, **limits: Any) -> Any:
+    """Declare a setting. `limits` are keywords of pydantic's `Field`, such as `gt`."""
+    return field(default=default, metadata={"description": description, **limits})
+
+
+@dataclass(frozen=True, kw_only=True)
+class GlmOptions:
+    """fMRI: GLM"""
+
+    high_pass_s: float = option(128.0, "Drifts with a longer period than this are removed.", gt=0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SearchlightOptions:
+    """fMRI: searchlight"""
+
+    distance: Distance = option("cv-correlation", "Neural dissimilarity.")
+    radius: float = option(3.0, "Searchlight radius in voxels, inclusive.", ge=1, le=20)
+    max_splits: int = option(500, "Past this many splits of the runs, take a seeded sample.", ge=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClusterOptions:
+    """fMRI: group"""
+
+    cluster_forming_p: float = option(0.001, "One-sided voxel p at which clusters form.", gt=0, lt=0.5)
+    connectivity: Literal[6, 18, 26] = option(18, "Neighbours of a voxel in a cluster.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class CleaningOptions:
+    """iEEG: cleaning"""
+
+    resample_hz: float = option(512.0, "Faster recordings are resampled to this rate.", gt=0)
+    spike_iqr: float = option(4.0, "A spike lies this many interquartile ranges from the median.", gt=0)
+    spike_margin_s: float = option(0.1, "Time replaced on each side of a spike.", ge=0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PowerOptions:
+    """iEEG: high-frequency broadband power"""
+
+    band_low_hz: float = option(70.0, "Lowest wavelet frequency.", gt=0)
+    band_high_hz: float = option(200.0, "Highest wavelet frequency.", gt=0)
+    band_step_hz: float = option(5.0, "Step between wavelet frequencies.", gt=0)
+    line_margin_hz: float = option(5.0, "Wavelets this near to a line harmonic are left out.", ge=0)
+    wavelet_cycles: float = option(6.0, "Cycles of each Morlet wavelet.", gt=0)
+    smoothing_s: float = option(0.05, "Length of the Hamming window that smooths the power.", ge=0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LagOptions:
+    """iEEG: lags"""
+
+    max_lag_s: float = option(2.0, "Lags reach this far before and after each word's onset.", ge=0)
+    lag_step_s: float = option(0.025, "Step between lags.", gt=0)
+    window_s: float = option(0.2, "Power is averaged over this long around each lag.", gt=0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RidgeOptions:
+    """iEEG: encoding"""
+
+    folds: int = option(10, "Contiguous cross-validation folds.", ge=2)
+    min_penalty: float = option(1.0, "Smallest ridge penalty.", gt=0)
+    max_penalty: float = option(1e7, "Largest ridge penalty.", gt=0)
+    penalties: int = option(15, "Number of penalties, evenly spaced on a log scale.", ge=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ContextOptions:
+    """Language models"""
+
+    context: Context = option("exact", "How each word gets its context. `fast` is not available yet.")
+    context_tokens: int | None = option(None, "Longest window. Default: the model's own limit.", ge=2)
