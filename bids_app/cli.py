@@ -1,0 +1,47 @@
+"""The `cortexicon` command."""
+
+import sys
+from collections.abc import Sequence
+from enum import IntEnum
+from multiprocessing import forkserver
+
+from bids_app.arguments import parse
+from pipelines.errors import InputError
+
+
+class Exit(IntEnum):
+    """Exit codes, from sysexits.h as the BIDS execution specification asks."""
+
+    DONE = 0
+    USAGE = 64
+    BAD_INPUT = 65
+    STEP_FAILED = 70
+    CANNOT_READ_OR_WRITE = 74
+    INTERRUPTED = 130
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one level of the analysis, and return the exit code."""
+    try:
+        settings = parse(sys.argv[1:] if arguments is None else arguments)
+    except InputError as error:
+        return _fail(error, Exit.USAGE)
+    try:
+        # The workers' libraries load on another core while this process loads its own and checks the input.
+        forkserver.set_forkserver_preload(["bids_app.participant"])
+        forkserver.ensure_running()
+        from bids_app.run import run  # loads the heavy libraries
+
+        return Exit.DONE if run(settings) else Exit.STEP_FAILED
+    except InputError as error:
+        return _fail(error, Exit.BAD_INPUT)
+    except OSError as error:
+        return _fail(error, Exit.CANNOT_READ_OR_WRITE)
+    except KeyboardInterrupt:
+        return _fail("Interrupted. The same command picks up from here.", Exit.INTERRUPTED)
+
+
+def _fail(error: object, code: Exit) -> int:
+    for line in str(error).splitlines():
+        print(f"error: {line}", file=sys.stderr)
+    return code

@@ -1,0 +1,109 @@
+"""Simulated fMRI, in which one region's patterns follow a set of word vectors."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from nibabel.affines import apply_affine, from_matvec
+from scipy.signal import lfilter
+
+from bids_app.demo.dataset import describe, save_json, save_table
+from bids_app.settings import MOTION
+from pipelines.arrays import Bools, Floats
+from pipelines.fmri.design import Events, design_matrix
+from pipelines.fmri.images import unmask, write_image
+
+WORDS = (
+    *("anger", "belief", "courage", "doubt", "envy", "freedom", "grief", "honour"),
+    *("justice", "luck", "mercy", "patience", "pride", "reason", "truth", "wisdom"),
+)
+SPACE = "MNI152NLin2009cAsym"
+TR, TRIAL_S, TRIAL_EVERY_S, VOXEL_MM = 2.0, 3.0, 4.5, 3.0
+
+
+@dataclass(frozen=True)
+class FmriStudy:
+    """The design, and what is planted. The brain is an ellipsoid that fills the grid."""
+
+    participants: tuple[str, ...] = tuple(f"{n:02}" for n in range(1, 11))
+    n_runs: int = 4
+    n_volumes: int = 70
+    words: tuple[str, ...] = WORDS
+    shape: tuple[int, int, int] = (20, 24, 18)
+    region_mm: tuple[float, float, float] = (-13.5, -13.5, 4.5)
+    region_radius_mm: float = 7.0
+    effect: float = 0.6  # the patterns' SD, in units of the noise's
+    seed: int = 0
+
+    @property
+    def affine(self) -> Floats:
+        """Puts the grid's centre at the origin."""
+        return from_matvec(np.eye(3) * VOXEL_MM, -(np.array(self.shape) - 1) / 2 * VOXEL_MM)
+
+    @property
+    def mask(self) -> Bools:
+        """The brain."""
+        return np.linalg.norm(self._positions() / (np.array(self.shape) * VOXEL_MM / 2), axis=-1) <= 1
+
+    @property
+    def region(self) -> Bools:
+        """Where the vectors are planted."""
+        return np.linalg.norm(self._positions() - self.region_mm, axis=-1) <= self.region_radius_mm
+
+    def _positions(self) -> Floats:
+        return apply_affine(self.affine, np.moveaxis(np.indices(self.shape), 0, -1))
+
+    def vectors(self, which: int = 0) -> Floats:
+        """Simulated word vectors, as (words, dimensions). Set 0 is the planted one."""
+        vectors = np.random.default_rng([self.seed, which]).standard_normal((len(self.words), 6))
+        vectors -= vectors.mean(axis=1, keepdims=True)
+        return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+
+    def save_vectors(self, path: Path, which: int = 0) -> Path:
+        """Write a set of vectors in GloVe's format."""
+        rows = zip(self.words, self.vectors(which), strict=True)
+        path.write_text("".join(f"{word} {' '.join(map(str, vector))}\n" for word, vector in rows), "utf-8")
+        return path
+
+    def write(self, root: Path) -> None:
+        """Write the events under `root`, and the images under derivatives/preprocessed with fMRIPrep's names."""
+        preprocessed = root / "derivatives" / "preprocessed"
+        describe(root)
+        describe(preprocessed, "derivative")
+        save_json(root / "task-words_bold.json", {"RepetitionTime": TR, "TaskName": "words"})
+        mask, planted = self.mask, self.region[self.mask]
+        for number, participant in enumerate(self.participants):
+            rng = np.random.default_rng([self.seed, 1000 + number])
+            patterns = np.ones((len(self.words), len(planted)), np.float32)
+            patterns[:, planted] += self.effect * self.vectors() @ rng.standard_normal((6, planted.sum()))
+            for run in range(1, self.n_runs + 1):
+                stem = f"sub-{participant}/func/sub-{participant}_task-words_run-{run}"
+                events, motion, bold = self._run(patterns, rng)
+                trials: dict[str, Any] = {
+                    "onset": events.onsets_s,
+                    "duration": events.durations_s,
+                    "trial_type": events.conditions,
+                }
+                save_table(root / f"{stem}_events.tsv", trials)
+                save_table(
+                    preprocessed / f"{stem}_desc-confounds_timeseries.tsv", dict(zip(MOTION, motion.T, strict=True))
+                )
+                stem = f"{stem}_space-{SPACE}_desc"
+                write_image(preprocessed / f"{stem}-brain_mask.nii.gz", mask.astype(np.uint8), self.affine)
+                write_image(
+                    preprocessed / f"{stem}-preproc_bold.nii.gz", np.nan_to_num(unmask(bold, mask)), self.affine
+                )
+
+    def _run(self, patterns: Floats, rng: np.random.Generator) -> tuple[Events, Floats, Floats]:
+        """Each word once, in a random order among blank trials, with AR(1) noise and motion artefacts."""
+        slots = int((self.n_volumes * TR - 12) / TRIAL_EVERY_S)
+        order = rng.permutation(len(self.words))
+        onsets = np.sort(rng.permutation(slots)[: len(order)]) * TRIAL_EVERY_S
+        events = Events(onsets, np.full(len(order), TRIAL_S), tuple(self.words[index] for index in order))
+        design = design_matrix(events, self.n_volumes, TR, None, None, np.inf)
+        responses = design.regressors @ patterns[[self.words.index(word) for word in design.conditions]]
+        motion = rng.normal(0, 0.05, (self.n_volumes, len(MOTION))).cumsum(axis=0)
+        noise = lfilter([1], [1, -0.3], rng.standard_normal(responses.shape), axis=0)
+        artefacts = motion @ rng.standard_normal((len(MOTION), responses.shape[1]))
+        return events, motion, 1000 + 10 * (responses + noise + artefacts)

@@ -1,0 +1,1 @@
+"""From a dataset and the settings to a checked plan of plain records."""

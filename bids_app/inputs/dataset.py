@@ -1,0 +1,101 @@
+"""Finding a dataset's files, and the metadata that they inherit."""
+
+import re
+import warnings
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from bids.layout import BIDSLayout, BIDSLayoutIndexer
+
+from bids_app.inputs.text import read_json
+from bids_app.names import Entities
+from bids_app.settings import Settings
+from pipelines.errors import InputError, listing
+
+IMAGES = (".nii", ".nii.gz")
+FILTER_KEYS = {
+    **{"subject": "sub", "session": "ses", "acquisition": "acq", "ceagent": "ce"},
+    **{"reconstruction": "rec", "direction": "dir", "resolution": "res"},
+}
+
+
+class Dataset:
+    """A raw or derivative dataset, indexed for the chosen participants alone."""
+
+    def __init__(self, root: Path, settings: Settings) -> None:
+        self.root, self._settings = root, settings
+        chosen = "|".join(map(re.escape, settings.participant_label)) or "[^/]+"
+        ignore = [re.compile(rf"^/(?!sub-({chosen})(/|$))[^/]+/"), re.compile(r"/(\.|(anat|dwi|fmap|figures)/)")]
+        with warnings.catch_warnings(action="ignore"):
+            # Sidecars are read as they are needed: pybids would parse all of them, and stop at any bad one.
+            indexer = BIDSLayoutIndexer(validate=False, ignore=ignore, index_metadata=False)
+            layout = BIDSLayout(root, validate=False, indexer=indexer)
+        self._files: dict[str, list[tuple[Path, Entities]]] = defaultdict(list)
+        for path in sorted(map(Path, layout.get(return_type="filename"))):
+            self._files[path.name.rpartition("_")[2]].append((path, Entities.of(path)))
+
+    def runs(self, suffix: str, extensions: Iterable[str]) -> list[Path]:
+        """The data files that the settings select, in the order of their entities."""
+        chosen = {"ses": self._settings.session, "task": self._settings.task}
+        wanted = _read_filter(self._settings.bids_filter_file).get(suffix, {})
+        wanted |= {key: labels for key, labels in chosen.items() if labels}
+        found = (file for extension in extensions for file in self._files[suffix + extension])
+        kept = (file for file in found if "sub" in file[1] and _passes(file[1], wanted))
+        return [path for path, _ in sorted(kept, key=lambda file: file[1].order())]
+
+    def applicable(self, ending: str, entities: Entities) -> list[Path]:
+        """The files that end in `ending` and apply to these entities, the most specific last."""
+        found = [(len(path.parts), len(own), path) for path, own in self._files[ending] if own.covers(entities)]
+        return [path for *_, path in sorted(found)]
+
+    def nearest(self, ending: str, entities: Entities) -> Path | None:
+        """The most specific of those files."""
+        return next(reversed(self.applicable(ending, entities)), None)
+
+    def metadata(self, suffix: str, entities: Entities) -> dict[str, Any]:
+        """The sidecars' fields, the most specific winning."""
+        return {k: v for path in self.applicable(f"{suffix}.json", entities) for k, v in read_json(path).items()}
+
+
+def is_rest(entities: Entities) -> bool:
+    """BIDS asks that resting-state tasks start with "rest"."""
+    return entities.get("task", "").lower().startswith("rest")
+
+
+def positive_field(metadata: Mapping[str, Any], name: str) -> float | None:
+    """A sidecar's field, if it is a number above zero."""
+    try:
+        return float(metadata[name]) if 0 < float(metadata[name]) < float("inf") else None
+    except (KeyError, TypeError, ValueError):
+        return None
+
+
+def _read_filter(path: Path | None) -> dict[str, dict[str, Any]]:
+    filters = read_json(path) if path else {}
+    result = {}
+    for suffix in filters.keys() & {"bold", "ieeg"}:
+        if not isinstance(filters[suffix], dict):
+            raise InputError(f'{path}: "{suffix}" must hold entities, as in {{"{suffix}": {{"run": [1, 2]}}}}.')
+        entities = {FILTER_KEYS.get(key, key): value for key, value in filters[suffix].items()}
+        result[suffix] = {k: v for k, v in entities.items() if k not in ("datatype", "suffix", "extension")}
+        if unknown := result[suffix].keys() - Entities(dict.fromkeys(result[suffix], "x")).keys():
+            raise InputError(f"{path} filters on {listing(sorted(unknown))}, which is no entity of these files.")
+    if path and not result:
+        raise InputError(f'{path} has no "bold" or "ieeg" key, so it would filter nothing.')
+    return result
+
+
+def _passes(entities: Entities, wanted: Mapping[str, Any]) -> bool:
+    """As in fMRIPrep's filters, null asks for no such entity and "*" for any label."""
+
+    def matches(key: str, label: Any) -> bool:
+        if label in (None, "*"):
+            return (key in entities) == (label == "*")
+        return Entities({key: str(label)}).covers(entities)
+
+    return all(
+        any(matches(key, label) for label in (labels if isinstance(labels, list | tuple) else [labels]))
+        for key, labels in wanted.items()
+    )

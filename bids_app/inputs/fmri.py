@@ -1,0 +1,193 @@
+"""From preprocessed runs to checked fMRI records."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import nibabel as nib
+import numpy as np
+
+from bids_app.inputs.dataset import IMAGES, Dataset, is_rest, positive_field
+from bids_app.inputs.findings import Findings
+from bids_app.inputs.plan import FmriRun, FmriUnit
+from bids_app.inputs.preprocessed import choose_images
+from bids_app.inputs.tables import MISSING, read_table
+from bids_app.inputs.text import composed, require_file
+from bids_app.names import Entities, grouped
+from bids_app.settings import Settings, suggestion
+from pipelines.arrays import Floats
+from pipelines.errors import InputError, listing
+from pipelines.fmri.design import Events, design_matrix
+from pipelines.fmri.glm import fill_gaps
+from pipelines.fmri.records import Series
+
+LONGEST_TR_S = 30
+
+
+def resolve_fmri(raw: Dataset, preprocessed: Dataset, settings: Settings, findings: Findings) -> list[FmriUnit]:
+    """Check every run, and group the runs that make a map together."""
+    images = choose_images(preprocessed, settings)
+    for bold in raw.runs("bold", IMAGES):
+        if not any(Entities.of(bold).without("echo", "part").covers(Entities.of(image)) for image in images):
+            findings.notes.append(f"Left out {bold.name}: {preprocessed.root} has no preprocessed image of it.")
+
+    runs, labels = [], set()
+    for image in images:
+        entities = Entities.of(image)
+        events_file = raw.nearest("events.tsv", entities)
+        if is_rest(entities) or not events_file:
+            findings.notes.append(f"Left out {image.name}: {'resting state' if is_rest(entities) else 'no events'}.")
+            continue
+        with findings.checking():
+            events, counts, seen = _read_events(events_file, settings)
+            labels |= seen
+            if events.conditions:
+                runs.append(_run(image, events_file, events, counts, raw, preprocessed, settings, findings))
+            else:
+                findings.notes.append(f"Left out {image.name}: {events_file.name} has no usable events.")
+
+    for name in {*map(composed, settings.drop_conditions + settings.nuisance_conditions)} - labels if runs else ():
+        findings.problems.append(f'No run has a condition "{name}" to set aside.{suggestion(name, labels)}')
+    units = []
+    for entities, members in grouped(runs, lambda run: run.entities.without("run", "dir")).items():
+        with findings.checking():
+            for run in members[1:]:
+                _check_grid(run.series.bold, run.series.shape, run.series.affine, members[0].series)
+            modelled = {condition for run in members for condition in run.series.design.conditions}
+            conditions = tuple(sorted(modelled - {*map(composed, settings.nuisance_conditions)}))
+            units.append(FmriUnit(entities, tuple(members), conditions))
+    return units
+
+
+def check_searchlight(unit: FmriUnit, settings: Settings) -> None:
+    """Refuse a design that the searchlight cannot take."""
+    if len(unit.conditions) < 3:
+        raise InputError(f"RSA needs three or more conditions, and there are only {listing(unit.conditions)}.")
+    if len(unit.runs) < 2 and settings.distance != "correlation":
+        raise InputError(f"{settings.distance} needs two or more runs. With one, use --distance correlation.")
+    for run in unit.runs:
+        if lacking := sorted(set(unit.conditions) - set(run.series.design.conditions)):
+            raise InputError(
+                f"{run.entities} lacks {listing(lacking)}. Searchlights on designs in which a run holds only some "
+                "conditions are not available yet. Set those conditions aside with --nuisance-conditions."
+            )
+
+
+def _run(
+    image: Path,
+    events_file: Path,
+    events: Events,
+    counts: dict[str, int],
+    raw: Dataset,
+    preprocessed: Dataset,
+    settings: Settings,
+    findings: Findings,
+) -> FmriRun:
+    entities, header = Entities.of(image), _load(image)
+    if len(header.shape) != 4:
+        raise InputError(f"{image} is not a series of volumes: its shape is {header.shape}.")
+    n_volumes = header.shape[3]
+    own = preprocessed.metadata("bold", entities)
+    tr = positive_field(raw.metadata("bold", entities) | own, "RepetitionTime")
+    if not tr or tr > LONGEST_TR_S:
+        raise InputError(f"{image.name} needs a RepetitionTime in seconds in its sidecar; it has {tr or 'none'}.")
+    start_s = own.get("StartTime", tr / 2)
+    if not isinstance(start_s, int | float):
+        raise InputError(f"The StartTime of {image.name} must be a number of seconds, not {start_s!r}.")
+    _check_no_volumes_dropped(image, n_volumes, raw)
+
+    confounds_file = _confounds_file(preprocessed, entities)
+    names, confounds = _read_confounds(confounds_file, n_volumes, settings) if confounds_file else ([], None)
+    if not confounds_file and settings.confounds != ("none",):
+        findings.notes.append(f"{image.name} has no confounds table, so its GLM has no motion regressors.")
+    late = int((events.onsets_s >= (n_volumes - 1) * tr + start_s).sum())
+    if late > len(events.onsets_s) / 2:
+        raise InputError(
+            f"The onsets in {events_file} run from {events.onsets_s.min():g} to {events.onsets_s.max():g}, but the "
+            f"run lasts {n_volumes * tr:g} s. Onsets must be in seconds."
+        )
+    if late:
+        findings.notes.append(f"{events_file.name}: {late} events start after the last volume, and are left out.")
+    try:
+        design = design_matrix(events, n_volumes, tr, confounds, start_s, settings.high_pass_s)
+    except InputError as error:
+        raise InputError(f"{events_file}: {error}") from error
+
+    mask = _mask_file(preprocessed, entities)
+    series = Series(image, mask, header.shape, header.affine, design)
+    if mask:
+        _check_grid(mask, _load(mask).shape, _load(mask).affine, series)
+    facts = {"RepetitionTime": tr, "StartTime": start_s, "Confounds": names, "EventsAfterLastVolume": late}
+    named = entities.without("desc").having(space=entities.get("space", settings.assume_space))
+    return FmriRun(named, series, tuple(filter(None, (image, mask, confounds_file, events_file))), facts | counts)
+
+
+def _load(path: Path) -> Any:
+    try:
+        return nib.load(require_file(path))
+    except (nib.filebasedimages.ImageFileError, EOFError, OSError) as error:
+        raise InputError(f"{path} is not a NIfTI image, or is damaged.") from error
+
+
+def _check_grid(path: Path, shape: tuple[int, ...], affine: Floats, series: Series) -> None:
+    if shape[:3] != series.shape[:3] or not np.allclose(affine, series.affine, atol=1e-2):
+        raise InputError(
+            f"{path.name} and {series.bold.name} lie on different grids. "
+            "Choose a space that all runs share, with --space."
+        )
+
+
+def _check_no_volumes_dropped(image: Path, n_volumes: int, raw: Dataset) -> None:
+    """Onsets count from the raw run's first volume, and nothing records which volumes a pipeline removed."""
+    for extension in IMAGES:
+        source = raw.nearest(f"bold{extension}", Entities.of(image))
+        if source and source.exists() and source.stat().st_size and (n_raw := _load(source).shape[-1]) != n_volumes:
+            raise InputError(
+                f"{image.name} has {n_volumes} volumes and {source.name} has {n_raw}, so the onsets may not fit it. "
+                "Keep all volumes, and mark those to ignore in non_steady_state_outlier confound columns."
+            )
+
+
+def _mask_file(preprocessed: Dataset, entities: Entities) -> Path | None:
+    wanted = entities.having(desc="brain")
+    masks = (path for extension in IMAGES for path in preprocessed.applicable(f"mask{extension}", wanted))
+    same_space = [path for path in masks if Entities.of(path).get("space") == entities.get("space")]
+    return same_space[-1] if same_space else None
+
+
+def _confounds_file(preprocessed: Dataset, entities: Entities) -> Path | None:
+    endings = ("timeseries.tsv", "regressors.tsv", "desc-confounds.tsv", "confounds.tsv")
+    return next(filter(None, (preprocessed.nearest(e, entities.having(desc="confounds")) for e in endings)), None)
+
+
+def _read_confounds(path: Path, n_volumes: int, settings: Settings) -> tuple[list[str], Floats]:
+    table = read_table(path)
+    if len(table.rows) != n_volumes:
+        raise InputError(f"{path} has {len(table.rows)} rows, but its run has {n_volumes} volumes.")
+    names = [name for name in settings.confounds if name != "none"]
+    names += [name for name in table.header if name.startswith("non_steady_state_outlier")]
+    columns = [table.require(name, way_out="Choose the columns with --confounds.") for name in names]
+    return names, fill_gaps(table.numbers(columns))
+
+
+def _read_events(path: Path, settings: Settings) -> tuple[Events, dict[str, int], set[str]]:
+    """The trials to model, counts of the rows that needed care, and every label in the file."""
+    table = read_table(path)
+    if not table.rows:
+        return Events(np.empty(0), np.empty(0), ()), {}, set()
+    labels = table.text(table.require(settings.condition_column, way_out="Choose one with --condition-column."))
+    onsets, durations = (table.numbers(table.require(name)) for name in ("onset", "duration"))
+    if (durations < 0).any():
+        raise InputError(f"{path}, line {table.lines[np.argmax(durations < 0)]}: a duration cannot be negative.")
+    if settings.condition_pattern:
+        matches = (re.search(settings.condition_pattern, label) for label in labels)
+        labels = [(match[min(1, match.re.groups)] or "") if match else "" for match in matches]
+    named = ~np.isin(labels, [*MISSING, *map(composed, settings.drop_conditions)])
+    kept = named & np.isfinite(onsets)
+    counts = {
+        "EventsWithoutOnset": int((named & ~kept).sum()),
+        "EventsWithoutCondition": int(np.isin(labels, MISSING).sum()),
+        "EventsWithoutDuration": int((kept & ~(durations > 0)).sum()),
+    }
+    conditions = tuple(label for label, keep in zip(labels, kept, strict=True) if keep)
+    return Events(onsets[kept], np.nan_to_num(durations[kept]), conditions), counts, set(labels)

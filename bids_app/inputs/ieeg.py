@@ -1,0 +1,100 @@
+"""From recordings and transcripts to checked iEEG records."""
+
+from pathlib import Path
+
+import numpy as np
+
+from bids_app.inputs.dataset import Dataset, is_rest, positive_field
+from bids_app.inputs.findings import Findings
+from bids_app.inputs.plan import IeegRun, IeegUnit
+from bids_app.inputs.recordings import BidsRecording, bad_spans, brain_channels, open_raw, recording_files
+from bids_app.inputs.tables import read_table
+from bids_app.inputs.words import read_transcript, transcript_start, words_of_events
+from bids_app.names import Entities, grouped
+from bids_app.settings import Settings
+from pipelines.errors import InputError, listing
+from pipelines.ieeg.lags import usable_words
+from pipelines.ieeg.power import wavelet_frequencies
+from pipelines.ieeg.records import Words
+from pipelines.ieeg.ridge import fold_slices
+from pipelines.options import LagOptions, PowerOptions
+
+
+def resolve_ieeg(raw: Dataset, paths: list[Path], settings: Settings, findings: Findings) -> list[IeegUnit]:
+    """Check every recording and its words, and group the runs that are fitted together."""
+    findings.notes += [f"Left out {path.name}: resting state." for path in paths if is_rest(Entities.of(path))]
+    paths = [path for path in paths if not is_rest(Entities.of(path))]
+    transcript = read_transcript(settings.transcript) if settings.transcript else None
+    if transcript and len(tasks := {Entities.of(path).get("task", "") for path in paths}) > 1:
+        raise InputError(f"There is one transcript for the tasks {listing(sorted(tasks))}. Choose one with --task.")
+
+    runs = []
+    for path in paths:
+        with findings.checking():
+            events_file = raw.nearest("events.tsv", Entities.of(path))
+            events = read_table(events_file) if events_file else None
+            if transcript:
+                start = transcript_start(settings.transcript_start, events)
+                runs.append(_run(path, Words(transcript.text, transcript.onsets_s + start), raw, settings))
+            elif words := events and words_of_events(events):
+                runs.append(_run(path, words, raw, settings))
+            else:
+                findings.notes.append(f"Left out {path.name}: its events have no `word` column. See --transcript.")
+
+    units = []
+    for entities, members in grouped(runs, lambda run: run.entities.without("run")).items():
+        with findings.checking(str(entities)):
+            _check_joinable(members, settings)
+            units.append(IeegUnit(entities, tuple(members)))
+    return units
+
+
+def _run(path: Path, words: Words, dataset: Dataset, settings: Settings) -> IeegRun:
+    entities, files = Entities.of(path), recording_files(path)
+    raw = open_raw(str(dataset.root), files)
+    sfreq, duration = raw.info["sfreq"], raw.n_times / raw.info["sfreq"]
+    channels_file = dataset.nearest("channels.tsv", entities)
+    words_file = settings.transcript or dataset.nearest("events.tsv", entities)
+    try:
+        channels = brain_channels(raw, channels_file)
+        line_freq = settings.line_freq or positive_field(dataset.metadata("ieeg", entities), "PowerLineFrequency")
+        if not line_freq:
+            raise InputError("Its sidecar has no PowerLineFrequency. Give it with --line-freq.")
+        wavelet_frequencies(min(sfreq, settings.resample_hz), line_freq, settings.only(PowerOptions))
+        onsets = words.onsets_s[np.isfinite(words.onsets_s)]
+        if np.count_nonzero((onsets >= 0) & (onsets <= duration)) <= len(words.text) / 2:
+            raise InputError(
+                f"The words in {words_file} run from {onsets.min(initial=np.inf):g} to {onsets.max(initial=0):g}, "
+                f"but the recording from 0 to {duration:g} s. Onsets must be in seconds; see also --transcript-start."
+            )
+    except InputError as error:
+        raise InputError(f"{path.name}: {error}") from error
+    recording = BidsRecording(
+        str(dataset.root),
+        files,
+        tuple(channels),
+        tuple(channels.values()),
+        sfreq,
+        int(raw.n_times),
+        line_freq,
+        bad_spans(raw, words.text),
+    )
+    return IeegRun(entities, recording, words, tuple(filter(None, (path, channels_file, words_file))))
+
+
+def _check_joinable(runs: list[IeegRun], settings: Settings) -> None:
+    if len({run.entities for run in runs}) < len(runs):
+        raise InputError(f"A run is stored in several formats: {listing(run.sources[0].name for run in runs)}.")
+    if len({run.words.text for run in runs}) < len(runs):
+        raise InputError(
+            "Several runs have the same words, which would put one passage in both the training and the test folds. "
+            "Choose one run with --bids-filter-file, or give each run its own words in its events.tsv."
+        )
+    if not set.intersection(*(set(run.recording.channels) for run in runs)):
+        raise InputError("The runs have no good channel in common. Choose one with --bids-filter-file.")
+    lags = settings.only(LagOptions)
+    usable = (
+        usable_words(run.words.onsets_s, np.zeros(run.recording.n_samples, bool), run.recording.sfreq, lags)
+        for run in runs
+    )
+    fold_slices(sum(int(words.sum()) for words in usable), settings.folds)

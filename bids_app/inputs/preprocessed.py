@@ -1,0 +1,58 @@
+"""Which preprocessed dataset, and which of its images, to analyse."""
+
+from pathlib import Path
+
+from bids_app.inputs.dataset import IMAGES, Dataset
+from bids_app.names import Entities, grouped, is_template
+from bids_app.settings import Settings
+from pipelines.errors import InputError, listing
+
+PREFERRED_TEMPLATE = "MNI152NLin2009cAsym"
+
+
+def find_preprocessed(settings: Settings) -> Path | None:
+    """The folder that the settings name, or the one under derivatives/ that holds BOLD series."""
+    if settings.derivatives:
+        if not (found := _holding_bold([settings.derivatives, settings.derivatives / "fmriprep"])):
+            raise InputError(f"--derivatives {settings.derivatives} has no sub-*/func/*_bold.nii[.gz] files.")
+        return found[0]
+    base = settings.bids_dir / "derivatives"
+    found = _holding_bold([base, *sorted(base.glob("*")), *sorted(base.glob("*/fmriprep"))])
+    if len(found) > 1:
+        names = listing(folder.relative_to(settings.bids_dir) for folder in found)
+        raise InputError(f"There are several preprocessed datasets: {names}. Choose one with --derivatives.")
+    return found[0] if found else None
+
+
+def _holding_bold(folders: list[Path]) -> list[Path]:
+    patterns = ("sub-*/func/*_bold.nii*", "sub-*/ses-*/func/*_bold.nii*")
+    return [folder for folder in folders if any(any(folder.glob(pattern)) for pattern in patterns)]
+
+
+def choose_images(preprocessed: Dataset, settings: Settings) -> list[Path]:
+    """One image for each run: unsmoothed, with echoes combined, in one space and at one resolution."""
+    images = {path: Entities.of(path) for path in preprocessed.runs("bold", IMAGES)}
+    images = {
+        path: entities
+        for path, entities in images.items()
+        if entities.get("desc", "preproc") == "preproc" and entities.get("part", "mag") == "mag"
+    }
+    chosen = []
+    for participant, paths in grouped(images, lambda path: Entities({"sub": images[path]["sub"]})).items():
+        spaces = {images[path].get("space", "native") for path in paths}
+        if settings.space and settings.space not in spaces:
+            raise InputError(
+                f"{participant} has no images in --space {settings.space}, only {listing(sorted(spaces))}."
+            )
+        space = settings.space or min(spaces, key=_preference)
+        in_space = (path for path in paths if images[path].get("space", "native") == space)
+        for run, versions in grouped(in_space, lambda path: images[path].without("res", "desc", "echo")).items():
+            if not (combined := [path for path in versions if "echo" not in images[path]]) and len(versions) > 1:
+                raise InputError(f"{run} has only single echoes. Combine them, or pick one with --bids-filter-file.")
+            # Coarser grids have higher labels, and lie nearer to what the scanner acquired.
+            chosen.append(max(combined or versions, key=lambda path: images[path].order()))
+    return chosen
+
+
+def _preference(space: str) -> tuple[bool, bool, bool, str]:
+    return space != PREFERRED_TEMPLATE, not is_template(space), space == "native", space

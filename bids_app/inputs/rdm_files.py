@@ -1,0 +1,63 @@
+"""Model RDMs that users supply as tables."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from bids_app.inputs.tables import read_table
+from bids_app.settings import suggestion
+from pipelines.arrays import Floats
+from pipelines.errors import InputError, listing
+
+
+def match_labels(wanted: Sequence[str], present: Iterable[str], path: Path) -> dict[str, str]:
+    """For each wanted label that is there, its exact form, or else its one form in another case."""
+    present = set(present)
+    folded: dict[str, list[str]] = {}
+    for label in sorted(present):
+        folded.setdefault(label.casefold(), []).append(label)
+    matches = {label: [label] if label in present else folded.get(label.casefold(), []) for label in wanted}
+    for label, forms in matches.items():
+        if len(forms) > 1:
+            raise InputError(f'{path} has no "{label}", and several forms that could be it: {listing(forms)}.')
+    return {label: forms[0] for label, forms in matches.items() if forms}
+
+
+def read_rdm(path: Path, conditions: tuple[str, ...]) -> Floats:
+    """The distances between the conditions, matched by label. One triangle may be left empty."""
+    table = read_table(path)
+    rows, columns = table.text(0), table.header[1:]
+    if set(rows) != set(columns):
+        raise InputError(
+            f"{path} must be square, with the same condition labels in its first row and its first column. "
+            f"Only one of them has {listing(sorted(set(rows) ^ set(columns)), 6)}."
+        )
+    if repeated := [label for labels in (rows, columns) for label, n in Counter(labels).items() if n > 1]:
+        raise InputError(f"{path} has {listing(dict.fromkeys(repeated))} more than once.")
+    found = match_labels(conditions, rows, path)
+    if lacking := [condition for condition in conditions if condition not in found]:
+        raise InputError(
+            f"{path} lacks the conditions {listing(lacking)}.{suggestion(lacking[0], set(rows) - {*found.values()})} "
+            "Add them, or set them aside with --nuisance-conditions or --drop-conditions."
+        )
+    labels = list(found.values())
+    rdm = table.numbers(1 + columns.index(label) for label in labels)[[rows.index(label) for label in labels]]
+    rdm = np.where(np.isnan(rdm), rdm.T, rdm)
+    between = ~np.eye(len(rdm), dtype=bool)
+
+    def first_pair(where: np.ndarray) -> str:
+        return " and ".join(labels[index] for index in np.argwhere(where)[0])
+
+    if (unknown := ~np.isfinite(rdm) & between).any():
+        raise InputError(f"{path} has no distance between {first_pair(unknown)}.")
+    if (uneven := np.abs(rdm - rdm.T) > 1e-3 * np.ptp(rdm[between])).any():
+        raise InputError(f"{path} is not symmetric: it has two distances between {first_pair(uneven)}.")
+    diagonal = np.diag(rdm)
+    if np.isfinite(diagonal).all() and diagonal.mean() > rdm[between].mean() and diagonal.any():
+        raise InputError(
+            f"{path} looks like a similarity matrix: its diagonal is above its other values. "
+            "Give distances, such as 1 - similarity."
+        )
+    return np.where(between, (rdm + rdm.T) / 2, 0)

@@ -1,0 +1,97 @@
+"""iEEG recordings, read through mne-bids."""
+
+import warnings
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+
+from bids_app.inputs.tables import read_table
+from bids_app.inputs.text import require_file
+from pipelines.arrays import Floats
+from pipelines.errors import InputError, listing
+from pipelines.fingerprint import digest
+
+EXTENSIONS = (".vhdr", ".edf", ".EDF", ".set", ".nwb", ".mefd", ".fif")
+BRAIN_KINDS = ("ecog", "seeg")
+
+
+@dataclass(frozen=True)
+class BidsRecording:
+    """A `Recording` in a BIDS dataset."""
+
+    root: str
+    files: tuple[Path, ...]  # the header first, then any files that hold its samples
+    channels: tuple[str, ...]
+    kinds: tuple[str, ...]
+    sfreq: float
+    n_samples: int
+    line_freq: float
+    bad_spans_s: Floats
+
+    def read(self, channels: slice) -> Floats:
+        """The voltage of some of the channels, as (channels, samples)."""
+        raw = open_raw(self.root, self.files)
+        picks = [raw.ch_names.index(name) for name in self.channels[channels]]
+        return raw.get_data(picks, verbose="error")
+
+
+def recording_files(path: Path) -> tuple[Path, ...]:
+    """A recording's header, and the files that go with it."""
+    if path.suffix == ".mefd":
+        return (path,)
+    others = (path.with_suffix(extension) for extension in (".eeg", ".vmrk", ".fdt"))
+    return tuple(map(require_file, (path, *(file for file in others if file.is_symlink() or file.exists()))))
+
+
+def open_raw(root: str, files: tuple[Path, ...]) -> Any:
+    """The recording as an MNE `Raw` whose samples stay on disk."""
+    return _open_raw(root, files[0], digest((files, files[0].parent)))
+
+
+@lru_cache(maxsize=1)
+def _open_raw(root: str, path: Path, state_of_files: str) -> Any:
+    import mne_bids
+
+    # mne-bids puts a lock file beside each sidecar that it reads, and the dataset must not be written to.
+    no_locks = patch("mne_bids._fileio._get_lock_context", lambda *_, **__: nullcontext(nullcontext()))
+    try:
+        with no_locks, warnings.catch_warnings(action="ignore"):
+            location = mne_bids.get_bids_path_from_fname(path, check=False).update(root=root)
+            return mne_bids.read_raw_bids(location, on_ch_mismatch="warn", verbose="error")
+    except Exception as error:  # MNE's readers raise errors of many kinds
+        raise InputError(f"{path} or its sidecars cannot be read: {' '.join(str(error).split())}") from error
+
+
+def brain_channels(raw: Any, channels_file: Path | None) -> dict[str, str]:
+    """The kind of each good ECoG or sEEG channel, by name.
+
+    mne-bids skips a whole channels.tsv that repeats a name, as those of clinical EDF files do. So the table is
+    matched to the recording here.
+    """
+    if not channels_file:
+        raise InputError("There is no channels.tsv to say which channels are good ECoG or sEEG.")
+    table = read_table(channels_file)
+    names, kinds = (table.text(table.require(column)) for column in ("name", "type"))
+    status = table.find("status")
+    bad = {name for name, row in zip(names, table.rows, strict=True) if status and row[status].lower() == "bad"}
+    good = {n: k.lower() for n, k in zip(names, kinds, strict=True) if k.lower() in BRAIN_KINDS and n not in bad}
+    if absent := [name for name in good if name not in raw.ch_names]:
+        raise InputError(
+            f"{channels_file} lists {listing(absent)}, which the recording lacks. Correct the names, or mark them bad."
+        )
+    if not good:
+        raise InputError(f"{channels_file} has no channel of type ECOG or SEEG that is not marked bad.")
+    return {name: good[name] for name in raw.ch_names if name in good}
+
+
+def bad_spans(raw: Any, words: tuple[str, ...]) -> Floats:
+    """The stretches that MNE counts as bad. An event named after a spoken word, such as "badly", is not one."""
+    notes, spoken = raw.annotations, set(words)
+    bad = np.array([text.lower().startswith("bad") and text not in spoken for text in notes.description], bool)
+    starts = notes.onset[bad] - raw.first_time
+    return np.column_stack([starts, starts + np.nan_to_num(notes.duration[bad])])

@@ -1,0 +1,59 @@
+"""The participant level's results, as the group level finds and checks them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from bids_app.inputs.findings import Findings
+from bids_app.inputs.text import read_json
+from bids_app.names import Entities
+from bids_app.outputs.writer import sidecar_of
+from bids_app.settings import Settings
+from pipelines.errors import InputError, listing
+
+
+@dataclass(frozen=True)
+class Result:
+    """A finished derivative."""
+
+    path: Path
+    entities: Entities
+    sidecar: dict[str, Any]
+
+    @property
+    def participant(self) -> str:
+        """The participant's label."""
+        return self.entities["sub"]
+
+
+def find_results(pattern: str, settings: Settings, findings: Findings) -> list[Result]:
+    """The selected participants' files that match `pattern`, such as `func/*_statmap.nii.gz`."""
+    chosen = {"sub": settings.participant_label, "ses": settings.session, "task": settings.task}
+    results = []
+    for path in sorted(
+        path for level in ("sub-*", "sub-*/ses-*") for path in settings.output_dir.glob(f"{level}/{pattern}")
+    ):
+        entities = Entities.of(path)
+        if path.name.startswith(".") or any(
+            labels and entities.get(key) not in labels for key, labels in chosen.items()
+        ):
+            continue
+        with findings.checking():
+            if not sidecar_of(path).exists():
+                raise InputError(f"{path.name} has no sidecar, so it is not finished. Run its participant again.")
+            results.append(Result(path, entities, read_json(sidecar_of(path))))
+    return results
+
+
+def shared_settings(results: list[Result], apart_from: Iterable[str] = ()) -> dict[str, Any]:
+    """The settings that the results were made with, which must be the same for all."""
+    first, *others = ({k: v for k, v in r.sidecar["Settings"].items() if k not in apart_from} for r in results)
+    for result, other in zip(results[1:], others, strict=True):
+        if differing := sorted(key for key in first.keys() | other.keys() if first.get(key) != other.get(key)):
+            raise InputError(
+                f"{results[0].path.name} and {result.path.name} were made with different settings: "
+                f"{listing(f'{key} {first.get(key)} and {other.get(key)}' for key in differing)}. "
+                "Run the participant level again with one set, or choose with --participant-label."
+            )
+    return first

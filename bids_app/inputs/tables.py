@@ -1,0 +1,167 @@
+"""The one reader of tables, whether BIDS's or made by hand.
+
+Cells stay text until a column is asked for as numbers, so `null`, `NA` and `None` are words like any other.
+"""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from zipfile import BadZipFile
+
+import numpy as np
+
+from bids_app.inputs.text import composed, read_text, require_file
+from bids_app.settings import suggestion
+from pipelines.arrays import Floats
+from pipelines.errors import InputError, listing
+
+MISSING = ("", "n/a")
+NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?", re.ASCII)
+Rows = list[tuple[int, list[str]]]
+"""Each row's line number and cells."""
+
+
+@dataclass(frozen=True)
+class Table:
+    """A header and rows of equal length. A table whose rows start with a label has "" as its first heading."""
+
+    path: Path
+    header: tuple[str, ...]
+    lines: tuple[int, ...]
+    rows: tuple[tuple[str, ...], ...]
+
+    def find(self, *names: str) -> int | None:
+        """The column with the first of these names that is present, in any case."""
+        for name in names:
+            exact = [i for i, heading in enumerate(self.header) if heading == name]
+            found = exact or [i for i, heading in enumerate(self.header) if _key(heading) == _key(name)]
+            if len(found) > 1:
+                raise InputError(f'{self.path} has more than one column "{name}". Rename or remove one.')
+            if found:
+                return found[0]
+        return None
+
+    def require(self, *names: str, way_out: str = "") -> int:
+        """Like `find`, for a column that must be there."""
+        if (index := self.find(*names)) is None:
+            wanted = " or ".join(f'"{name}"' for name in names)
+            raise InputError(
+                f"{self.path} has no column {wanted}. Its columns are {listing(self.header, 15)}."
+                f"{suggestion(names[0], self.header)} {way_out}".strip()
+            )
+        return index
+
+    def text(self, column: int) -> list[str]:
+        """A column's cells."""
+        return [row[column] for row in self.rows]
+
+    def numbers(self, columns: int | Iterable[int]) -> Floats:
+        """One column as (rows,) or several as (rows, columns), with NaN for `n/a` and empty cells."""
+        if isinstance(columns, int):
+            return self.numbers([columns])[:, 0]
+        columns = list(columns)
+        values = np.full((len(self.rows), len(columns)), np.nan)
+        examples = {}
+        for line, row, numbers in zip(self.lines, self.rows, values, strict=True):
+            for index, column in enumerate(columns):
+                cell = row[column].replace("\N{MINUS SIGN}", "-")
+                if NUMBER.fullmatch(cell):
+                    numbers[index] = float(cell.replace(",", "."))
+                    examples["," in cell, "." in cell] = f"{cell} on line {line}"
+                elif cell.lower() not in (*MISSING, "nan"):
+                    raise InputError(
+                        f'{self.path}, line {line}: "{cell}" in column "{self.header[column]}" is not a plain '
+                        "number. Write it with no unit or thousands separator, or as n/a."
+                    )
+        if (True, False) in examples and (False, True) in examples:
+            raise InputError(
+                f"{self.path} has numbers with a comma ({examples[True, False]}) and with a point "
+                f"({examples[False, True]}). Use one decimal mark, and no thousands separator."
+            )
+        return values
+
+
+def read_table(path: Path) -> Table:
+    """Read tabs, commas, semicolons or the first sheet of an .xlsx, skipping blank rows and any title."""
+    rows = _read_sheet(path) if path.suffix.lower() == ".xlsx" else _read_delimited(path)
+    if not rows:
+        raise InputError(f"{path} is empty.")
+    used = {index for _, cells in rows for index, cell in enumerate(cells) if cell}
+    rows = [(line, [cell for index, cell in enumerate(cells) if index in used]) for line, cells in rows]
+    width = _usual_width(rows)
+    # A header names every column, but for the corner above a column of labels.
+    top = next((i for i, (_, cells) in enumerate(rows) if _is_header(cells, width)), 0)
+    (_, header), *body = rows[top:]
+    if len(header) == width - 1:
+        header = ["", *header]
+    for line, cells in body:
+        if any(cells[len(header) :]):
+            raise InputError(
+                f"{path}, line {line}: there are {len(cells)} cells under {len(header)} headings. "
+                "Put a cell that holds the separator in double quotes."
+            )
+        if len(cells) < len(header) and len(cells) < width and len(cells) == 1:
+            raise InputError(f'{path}, line {line}: "{cells[0]}" is not a row of the table. Remove that line.')
+    padded = (tuple((cells + [""] * len(header))[: len(header)]) for _, cells in body)
+    return Table(path, tuple(header), tuple(line for line, _ in body), tuple(padded))
+
+
+def _key(heading: str) -> str:
+    return re.sub(r"[\s_-]+", "_", heading.casefold())
+
+
+def _is_header(cells: list[str], width: int) -> bool:
+    named = len(cells) == width and all(cells[1:])
+    return named or (len(cells) == width - 1 >= 3 and all(cells))
+
+
+def _usual_width(rows: Rows) -> int:
+    counts = Counter(len(cells) for _, cells in rows)
+    return max(counts, key=lambda width: (counts[width], width))
+
+
+def _tidy(rows: Iterable[tuple[int, Iterable[str]]]) -> Rows:
+    stripped = ((line, [cell.strip() for cell in cells]) for line, cells in rows)
+    return [(line, cells) for line, cells in stripped if any(cells)]
+
+
+def _read_sheet(path: Path) -> Rows:
+    import openpyxl
+
+    def as_text(value: object) -> str:
+        return "" if value is None else str(value).upper() if isinstance(value, bool) else composed(str(value))
+
+    try:
+        sheet = openpyxl.load_workbook(require_file(path), data_only=True).worksheets[0]
+    except (BadZipFile, KeyError) as error:
+        raise InputError(f"{path} is not an Excel workbook. Save it again as .xlsx or as CSV UTF-8.") from error
+    return _tidy((line, map(as_text, row)) for line, row in enumerate(sheet.values, 1))
+
+
+def _read_delimited(path: Path) -> Rows:
+    text = re.sub(r"\Asep=.$", "", composed(read_text(path)), flags=re.MULTILINE)
+    lines = [line for line in text.split("\n") if line.strip()]
+    # Decimal commas stand beside tabs and semicolons, so the comma is tried last.
+    separator = next((s for s in "\t;" if sum(s in line for line in lines) > len(lines) / 2), ",")
+    if separator == "\t":
+        return _tidy((n, map(_unquoted, line.split("\t"))) for n, line in enumerate(text.split("\n"), 1))
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    try:
+        rows = _tidy((reader.line_num, cells) for cells in reader)
+    except csv.Error as error:
+        raise InputError(f"{path} has a double quote that is never closed, or is not a table.") from error
+    for line, cells in rows:
+        if runaway := [cell for cell in cells if "\n" in cell and separator in cell]:
+            start = line - runaway[0].count("\n")
+            raise InputError(f'{path}, line {start}: a double quote is not closed. Write one as """" or use tabs.')
+    return rows
+
+
+def _unquoted(cell: str) -> str:
+    """In a TSV, only a cell that is quoted as a whole loses its quotes: a lone quote is text."""
+    whole = re.fullmatch(r'"((?:[^"]|"")*)"', cell.strip())
+    return whole[1].replace('""', '"') if whole else cell

@@ -1,0 +1,72 @@
+"""BIDS entities, and the file names made of them."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import TypeVar
+
+Item = TypeVar("Item")
+ORDER = (
+    *("sub", "ses", "task", "acq", "ce", "rec", "dir", "run", "echo", "part", "space", "cohort", "res"),
+    *("model", "layer", "control", "stat", "desc"),
+)
+
+
+class Entities(Mapping[str, str]):
+    """The key-label pairs of a file name. As text, they stand in BIDS's order."""
+
+    def __init__(self, labels: Mapping[str, str | None]) -> None:
+        self._labels = {key: label for key in ORDER if (label := labels.get(key))}
+
+    @classmethod
+    def of(cls, path: Path) -> "Entities":
+        """The entities in a file's name."""
+        return cls(dict(part.split("-", 1) for part in path.name.split(".")[0].split("_") if "-" in part))
+
+    def having(self, **labels: str | None) -> "Entities":
+        """A copy with these labels set, or removed where they are None."""
+        return Entities({**self._labels, **labels})
+
+    def without(self, *keys: str) -> "Entities":
+        """A copy that lacks these keys."""
+        return self.having(**dict.fromkeys(keys))
+
+    def covers(self, other: "Entities") -> bool:
+        """Whether a file with these entities applies to one with `other`, by BIDS's inheritance."""
+        return all(_comparable(key, label) == _comparable(key, other.get(key, "")) for key, label in self.items())
+
+    def order(self) -> list[tuple[str, str]]:
+        """A sort key that puts run-2 before run-10."""
+        return [(key, _comparable(key, label)) for key, label in self.items()]
+
+    def __getitem__(self, key: str) -> str:
+        return self._labels[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._labels)
+
+    def __len__(self) -> int:
+        return len(self._labels)
+
+    def __hash__(self) -> int:
+        return hash(str(self))
+
+    def __str__(self) -> str:
+        return "_".join(f"{key}-{label}" for key, label in self.items())
+
+
+def grouped(items: Iterable[Item], key: Callable[[Item], Entities]) -> dict[Entities, list[Item]]:
+    """The items that share each key, in order of appearance."""
+    groups: dict[Entities, list[Item]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
+
+
+def is_template(space: str | None) -> bool:
+    """Whether a space is shared between participants."""
+    return space not in (None, "T1w", "T2w", "anat", "func", "run", "boldref", "sbref", "orig", "individual", "native")
+
+
+def _comparable(key: str, label: str) -> str:
+    """Indices are numbers, so run-01 is run-1."""
+    return label.zfill(12) if key in ("run", "echo", "res") and label.isdigit() else label

@@ -1,0 +1,40 @@
+"""docs/options.md, made from the settings model."""
+
+from bids_app.arguments import description, metavar
+from bids_app.settings import GROUPS, fields_of, flag
+
+INTRODUCTION = """\
+# Options
+
+```
+cortexicon BIDS_DIR OUTPUT_DIR {participant,group} [options]
+```
+
+`subject` and `dataset` also name the levels. `group` reads what `participant` wrote, and needs no option repeated.
+Long options take hyphens or underscores. `make options` writes this page from the settings model.
+
+`--config FILE` reads the same options from TOML. Flags override the file, and its paths are relative to the file:
+
+```toml
+model-rdm = ["models/animacy.csv", "shape=models/pixel distances.xlsx"]
+radius = 4
+```
+"""
+
+
+def options_page() -> str:
+    """The page, as Markdown."""
+    lines = [INTRODUCTION]
+    for group in GROUPS:
+        lines += [f"## {group.__doc__}", "", "| Option | Meaning |", "|---|---|"]
+        for field in fields_of(group):
+            value = "" if isinstance(field.default, bool) else f" {metavar(field)}"
+            lines.append(
+                f"| `{flag(field.name)}{value}{'...' * isinstance(field.default, tuple)}` | {description(field)} |"
+            )
+        lines.append("")
+    return "\n".join(lines)
+
+
+if __name__ == "__main__":
+    print(options_page(), end="")

@@ -1,0 +1,65 @@
+"""OUTPUT_DIR as a whole: where it may lie, and the files that describe it."""
+
+from collections.abc import Iterable, Mapping
+from importlib.metadata import version
+from pathlib import Path
+
+from bids_app.inputs.text import read_json
+from bids_app.outputs.writer import as_json, write_whole
+from bids_app.settings import Settings
+from pipelines.errors import InputError
+
+FORMAT_VERSION = 1
+DESCRIPTION = "dataset_description.json"
+UNNAMED_BY_BIDS = (
+    *("logs/", "models/", "group/"),
+    *("*_statmap.*", "*_conditions.*", "*_encoding.*", "*_peaks.*"),
+)
+
+
+def check_output_folder(settings: Settings) -> None:
+    """Refuse a folder whose use would change the input or another program's results."""
+    dataset = settings.bids_dir.resolve()
+    for name, folder in (("OUTPUT_DIR", settings.output_dir), ("--work-dir", settings.work_dir)):
+        if not folder:
+            continue
+        if folder.exists() and not folder.is_dir():
+            raise InputError(f"{name} {folder} is a file, not a folder.")
+        if folder.resolve().is_relative_to(dataset) and dataset / "derivatives" not in folder.resolve().parents:
+            raise InputError(f"{name} lies in the dataset. Use a folder outside it, or derivatives/cortexicon.")
+    if (path := settings.output_dir / DESCRIPTION).exists():
+        found = read_json(path).get("CortexiconFormatVersion")
+        if found is None:
+            raise InputError(
+                f"{settings.output_dir} holds a dataset that is not Cortexicon's. Choose another OUTPUT_DIR."
+            )
+        if found > FORMAT_VERSION:
+            raise InputError(f"{settings.output_dir} was written by a newer Cortexicon (format {found}). Upgrade.")
+
+
+def describe_folder(root: Path, datasets: Mapping[str, Path]) -> None:
+    """Write the files that make OUTPUT_DIR a BIDS derivative, keeping what users have added to them."""
+    earlier = read_json(root / DESCRIPTION) if (root / DESCRIPTION).exists() else {}
+    links = earlier.get("DatasetLinks", {}) | {name: path.as_uri() for name, path in datasets.items()}
+    description = {"Name": "Cortexicon results", **earlier} | {
+        "BIDSVersion": "1.10.0",
+        "DatasetType": "derivative",
+        "GeneratedBy": [{"Name": "Cortexicon", "Version": version("cortexicon")}],
+        "DatasetLinks": links,
+        "CortexiconFormatVersion": FORMAT_VERSION,
+    }
+    write_whole(root / DESCRIPTION, as_json(description))
+    ignored = (root / ".bidsignore").read_text("utf-8").splitlines() if (root / ".bidsignore").exists() else []
+    write_whole(root / ".bidsignore", "\n".join(dict.fromkeys([*UNNAMED_BY_BIDS, *ignored])) + "\n")
+
+
+def cite(paths: Iterable[Path], datasets: Mapping[str, Path]) -> tuple[str, ...]:
+    """Each file as a BIDS URI in the innermost dataset that holds it, or else as a file URI."""
+
+    def uri(path: Path) -> str:
+        for name, root in sorted(datasets.items(), key=lambda item: -len(item[1].parts)):
+            if path.is_relative_to(root):
+                return f"bids:{name}:{path.relative_to(root).as_posix()}"
+        return path.as_uri()
+
+    return tuple(map(uri, paths))

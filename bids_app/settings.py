@@ -1,0 +1,241 @@
+"""The settings model: the one source of the command line, the TOML file and the options page."""
+
+import dataclasses
+import difflib
+import re
+import tomllib
+import unicodedata
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+import pydantic
+
+from pipelines.errors import InputError
+from pipelines.options import (
+    CleaningOptions,
+    ClusterOptions,
+    ContextOptions,
+    GlmOptions,
+    LagOptions,
+    PowerOptions,
+    RidgeOptions,
+    SearchlightOptions,
+    option,
+)
+
+Group = TypeVar("Group")
+MOTION = ("trans_x", "trans_y", "trans_z", "rot_x", "rot_y", "rot_z")
+DEFAULT_LANGUAGE_MODEL = "openai-community/gpt2"
+Label = Annotated[str, pydantic.Field(pattern="^[A-Za-z0-9]+$")]
+
+
+def located(value: str, folder: Path) -> str:
+    """Make a path absolute. `folder` is the TOML file's, or the working directory."""
+    return str((folder / Path(value).expanduser()).absolute())
+
+
+def split_label(entry: str) -> tuple[str | None, str]:
+    """Split `LABEL=VALUE`; the label is optional."""
+    match = re.fullmatch(r"([A-Za-z0-9]+)=(.+)", entry)
+    return (match[1], match[2]) if match and not Path(entry).exists() else (None, entry)
+
+
+def as_label(name: str) -> str:
+    """Only the letters and digits of a name."""
+    return re.sub("[^A-Za-z0-9]", "", unicodedata.normalize("NFKD", name))
+
+
+def _path(value: Any, info: pydantic.ValidationInfo) -> Any:
+    return located(str(value), (info.context or {}).get(info.field_name, Path.cwd()))
+
+
+def _labelled_path(entry: str, info: pydantic.ValidationInfo) -> str:
+    label, value = split_label(entry)
+    return f"{label}={_path(value, info)}" if label else _path(value, info)
+
+
+def _labelled_name_or_folder(entry: str, info: pydantic.ValidationInfo) -> str:
+    return _labelled_path(entry, info) if Path(_path(split_label(entry)[1], info)).is_dir() else entry
+
+
+def _without_prefix(prefix: str) -> pydantic.AfterValidator:
+    return pydantic.AfterValidator(lambda label: label.removeprefix(prefix))
+
+
+Location = Annotated[Path, pydantic.BeforeValidator(_path)]
+LabelledFile = Annotated[str, pydantic.AfterValidator(_labelled_path)]
+LabelledName = Annotated[str, pydantic.AfterValidator(_labelled_name_or_folder)]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Selection:
+    """What to analyse"""
+
+    participant_label: tuple[Annotated[str, _without_prefix("sub-")], ...] = option((), "Default: all.")
+    session: tuple[Annotated[str, _without_prefix("ses-")], ...] = option((), "Default: all, each by itself.")
+    task: tuple[Annotated[str, _without_prefix("task-")], ...] = option((), "Default: all, each by itself.")
+    modality: Literal["fmri", "ieeg"] | None = option(None, "Default: both.")
+    bids_filter_file: Location | None = option(None, 'JSON of entities to keep, under "bold" and "ieeg".')
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class FmriInputs:
+    """fMRI: inputs"""
+
+    derivatives: Location | None = option(None, "Preprocessed data. Default: the one under derivatives/.")
+    space: Label | None = option(None, "Which preprocessed space; `native` for none. Default: a template.")
+    assume_space: Label | None = option(None, "The template of derivatives that name none.")
+    condition_column: str = option("trial_type", "The events column that names conditions.")
+    condition_pattern: str | None = option(None, "A regular expression that finds the condition in that column.")
+    drop_conditions: tuple[str, ...] = option((), "Conditions to leave out of the GLM, such as fixation.")
+    nuisance_conditions: tuple[str, ...] = option((), "Conditions to model but keep out of the RDMs.")
+    confounds: tuple[str, ...] = option(MOTION, "Columns of the confounds table to regress out, or `none`.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class IeegInputs:
+    """iEEG: inputs"""
+
+    transcript: Location | None = option(
+        None, "Words with onsets in seconds, as a table or TextGrid. Default: the events' `word` column."
+    )
+    transcript_start: str = option("0", "Where the transcript starts in each recording: seconds, or an event.")
+    line_freq: float | None = option(None, "Mains frequency. Default: the sidecar's PowerLineFrequency.", gt=1)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Models:
+    """Models (each may be given as LABEL=VALUE)"""
+
+    model_rdm: tuple[LabelledFile, ...] = option((), "fMRI: square tables with condition labels on both sides.")
+    word_vectors: tuple[LabelledFile, ...] = option((), "fMRI: word2vec, GloVe or gensim vectors.")
+    allow_pickle: bool = option(False, "Load gensim's own format, which can run code from the file.")
+    language_model: tuple[LabelledName, ...] = option(
+        (), f"iEEG: Hugging Face names, `name@revision`, or folders. Default: {DEFAULT_LANGUAGE_MODEL}."
+    )
+    layers: tuple[pydantic.NonNegativeInt, ...] = option((), "0 is the embedding output. Default: all.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Running:
+    """Running"""
+
+    permutations: int | None = option(None, "Size of the null at this level; 0 skips it. Maps: 10,000.", ge=0)
+    seed: int = option(0, "Seed of every random choice.", ge=0)
+    nprocs: int | None = option(None, "Threads in all. Default: what the job was given.", ge=1)
+    mem_gb: float | None = option(None, "Memory in all. Default: what the job was given.", gt=0)
+    device: Literal["auto", "cpu", "cuda"] = option("auto", "`cuda` is not available yet.")
+    executor: Literal["local", "slurm"] = option("local", "`slurm` is not available yet.")
+    work_dir: Location | None = option(None, "The cache. Default: .work in OUTPUT_DIR.")
+    dry_run: bool = option(False, "Check the input, print the plan and write nothing.")
+
+
+@pydantic.dataclasses.dataclass(
+    frozen=True, kw_only=True, config=pydantic.ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False)
+)
+class Settings(
+    Selection,
+    Models,
+    FmriInputs,
+    GlmOptions,
+    SearchlightOptions,
+    ClusterOptions,
+    IeegInputs,
+    CleaningOptions,
+    PowerOptions,
+    LagOptions,
+    RidgeOptions,
+    ContextOptions,
+    Running,
+):
+    """Everything that one command was told."""
+
+    bids_dir: Location
+    output_dir: Location
+    level: Literal["participant", "group"]
+
+    def only(self, group: type[Group]) -> Group:
+        """The settings of one group, to hand to the step that uses them."""
+        return group(**{field.name: getattr(self, field.name) for field in fields_of(group)})
+
+
+def fields_of(group: Any) -> tuple[dataclasses.Field[Any], ...]:
+    """The options that a group declares."""
+    return dataclasses.fields(group)
+
+
+GROUPS = Settings.__bases__
+OPTIONS = {field.name: field for group in GROUPS for field in fields_of(group)}
+NOT_YET = {
+    "stimuli": "Stimulus tables",
+    "corpus": "Training word2vec",
+    "control_rdm": "Partial correlation",
+    "min_coverage": "Testing voxels that only some participants have",
+    "selection_vectors": "Electrode selection",
+    "reports_only": "Writing reports",
+}
+
+
+def flag(name: str) -> str:
+    """An option's name as it is typed."""
+    return "--" + name.replace("_", "-")
+
+
+def suggestion(typed: str, known: Iterable[str]) -> str:
+    """A "did you mean" sentence, if anything comes close."""
+    folded = {name.casefold(): name for name in known}
+    close = difflib.get_close_matches(typed.casefold(), folded, n=1)
+    return f" Did you mean {folded[close[0]]}?" if close else ""
+
+
+def unknown_option(name: str) -> str:
+    """What to say of a name that is no option."""
+    if name in NOT_YET:
+        return f"{flag(name)}: {NOT_YET[name].lower()} is not available yet."
+    return f"There is no option {flag(name)}.{suggestion(flag(name), map(flag, OPTIONS))}"
+
+
+def load_settings(flags: Mapping[str, Any], config: Path | None = None) -> Settings:
+    """Check the settings of a TOML file and of the flags, which override it."""
+    from_file = _read_toml(config) if config else {}
+    values = {**from_file, **flags}
+    problems = [f"{config}: {unknown_option(name)}" for name in from_file if name not in OPTIONS]
+    for name, value in values.items():
+        if name in OPTIONS and isinstance(OPTIONS[name].default, tuple) and not isinstance(value, list | tuple):
+            values[name] = [value]
+    folders = dict.fromkeys(from_file.keys() - flags.keys(), config.absolute().parent) if config else {}
+    try:
+        settings = pydantic.TypeAdapter(Settings).validate_python(values, context=folders)
+    except pydantic.ValidationError as error:
+        problems += [f"{flag(str(e['loc'][0]))} cannot be {e['input']!r}. {e['msg']}." for e in error.errors()]
+    else:
+        problems += _conflicts(settings)
+    if problems:
+        raise InputError("\n".join(problems))
+    return settings
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    from bids_app.inputs.text import read_text
+
+    try:
+        return {key.replace("-", "_"): value for key, value in tomllib.loads(read_text(path)).items()}
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}.") from error
+
+
+def _conflicts(settings: Settings) -> list[str]:
+    problems = [
+        f"{flag(name)} {value} is not available yet."
+        for name, value in {"context": "fast", "device": "cuda", "executor": "slurm"}.items()
+        if getattr(settings, name) == value
+    ]
+    for low, high in (("band_low_hz", "band_high_hz"), ("min_penalty", "max_penalty")):
+        if getattr(settings, low) > getattr(settings, high):
+            problems.append(f"{flag(low)} is above {flag(high)}.")
+    try:
+        re.compile(settings.condition_pattern or "")
+    except re.error as error:
+        problems.append(f"--condition-pattern is not a regular expression: {error}.")
+    return problems
