@@ -1,5 +1,6 @@
 """The `cortexicon` command."""
 
+import io
 import sys
 from collections.abc import Sequence
 from enum import IntEnum
@@ -22,6 +23,8 @@ class Exit(IntEnum):
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one level of the analysis, and return the exit code."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a label must not stop a run in an ASCII locale
     try:
         settings = parse(sys.argv[1:] if arguments is None else arguments)
     except InputError as error:

@@ -10,6 +10,7 @@ import os
 import time
 import traceback
 from collections.abc import Callable, Mapping
+from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -137,9 +138,17 @@ class _Local(MultiProcPlugin):
     """MultiProc, which would otherwise wait for ever on a worker that the system has killed."""
 
     failed = False
+    pool: Any
 
     def _async_callback(self, future: Any) -> None:
         """Results are read from the futures themselves."""
+
+    def _submit_job(self, node: Step, updatehash: bool = False) -> int:
+        try:
+            return super()._submit_job(node, updatehash)
+        except BrokenProcessPool:
+            self.pool = MultiProcPlugin(self.plugin_args).pool
+            return super()._submit_job(node, updatehash)
 
     def _get_result(self, taskid: int) -> Any:
         self.plugin_args["watcher"].tick()

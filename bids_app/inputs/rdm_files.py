@@ -29,26 +29,28 @@ def read_rdm(path: Path, conditions: tuple[str, ...]) -> Floats:
     """The distances between the conditions, matched by label. One triangle may be left empty."""
     table = read_table(path)
     rows, columns = table.text(0), table.header[1:]
-    if set(rows) != set(columns):
-        raise InputError(
-            f"{path} must be square, with the same condition labels in its first row and its first column. "
-            f"Only one of them has {listing(sorted(set(rows) ^ set(columns)), 6)}."
-        )
     if repeated := [label for labels in (rows, columns) for label, n in Counter(labels).items() if n > 1]:
         raise InputError(f"{path} has {listing(dict.fromkeys(repeated))} more than once.")
-    found = match_labels(conditions, rows, path)
-    if lacking := [condition for condition in conditions if condition not in found]:
+    in_rows, in_columns = (match_labels(conditions, labels, path) for labels in (rows, columns))
+    if not in_rows or not in_columns:
         raise InputError(
-            f"{path} lacks the conditions {listing(lacking)}.{suggestion(lacking[0], set(rows) - {*found.values()})} "
-            "Add them, or set them aside with --nuisance-conditions or --drop-conditions."
+            f"{path} needs the condition labels ({listing(conditions, 4)}) in its first row and its first column. "
+            f"They hold {listing(columns, 4)} and {listing(rows, 4) or 'nothing'}."
         )
-    labels = list(found.values())
-    rdm = table.numbers(1 + columns.index(label) for label in labels)[[rows.index(label) for label in labels]]
+    for side, labels, found in (("rows", rows, in_rows), ("columns", columns, in_columns)):
+        if lacking := [condition for condition in conditions if condition not in found]:
+            raise InputError(
+                f"{path} lacks the conditions {listing(lacking)} among its {side}."
+                f"{suggestion(lacking[0], set(labels) - set(found.values()))} "
+                "Add them, or set them aside with --nuisance-conditions or --drop-conditions."
+            )
+    used = table.only_rows(rows.index(label) for label in in_rows.values())
+    rdm = used.numbers(1 + columns.index(label) for label in in_columns.values())
     rdm = np.where(np.isnan(rdm), rdm.T, rdm)
     between = ~np.eye(len(rdm), dtype=bool)
 
     def first_pair(where: np.ndarray) -> str:
-        return " and ".join(labels[index] for index in np.argwhere(where)[0])
+        return " and ".join(conditions[index] for index in np.argwhere(where)[0])
 
     if (unknown := ~np.isfinite(rdm) & between).any():
         raise InputError(f"{path} has no distance between {first_pair(unknown)}.")

@@ -8,7 +8,7 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from zipfile import BadZipFile
 
@@ -55,6 +55,11 @@ class Table:
             )
         return index
 
+    def only_rows(self, indices: Iterable[int]) -> "Table":
+        """Some of the rows, in this order."""
+        indices = list(indices)
+        return replace(self, lines=tuple(self.lines[i] for i in indices), rows=tuple(self.rows[i] for i in indices))
+
     def text(self, column: int) -> list[str]:
         """A column's cells."""
         return [row[column] for row in self.rows]
@@ -92,11 +97,9 @@ def read_table(path: Path) -> Table:
         raise InputError(f"{path} is empty.")
     used = {index for _, cells in rows for index, cell in enumerate(cells) if cell}
     rows = [(line, [cell for index, cell in enumerate(cells) if index in used]) for line, cells in rows]
-    width = _usual_width(rows)
-    # A header names every column, but for the corner above a column of labels.
-    top = next((i for i, (_, cells) in enumerate(rows) if _is_header(cells, width)), 0)
+    top = _header_row(rows)
     (_, header), *body = rows[top:]
-    if len(header) == width - 1:
+    if _lacks_corner(header, body):
         header = ["", *header]
     for line, cells in body:
         if any(cells[len(header) :]):
@@ -104,7 +107,7 @@ def read_table(path: Path) -> Table:
                 f"{path}, line {line}: there are {len(cells)} cells under {len(header)} headings. "
                 "Put a cell that holds the separator in double quotes."
             )
-        if len(cells) < len(header) and len(cells) < width and len(cells) == 1:
+        if len(cells) == 1 < len(header):
             raise InputError(f'{path}, line {line}: "{cells[0]}" is not a row of the table. Remove that line.')
     padded = (tuple((cells + [""] * len(header))[: len(header)]) for _, cells in body)
     return Table(path, tuple(header), tuple(line for line, _ in body), tuple(padded))
@@ -114,14 +117,24 @@ def _key(heading: str) -> str:
     return re.sub(r"[\s_-]+", "_", heading.casefold())
 
 
-def _is_header(cells: list[str], width: int) -> bool:
-    named = len(cells) == width and all(cells[1:])
-    return named or (len(cells) == width - 1 >= 3 and all(cells))
+def _header_row(rows: Rows) -> int:
+    """A header names every column, but for the corner above a column of labels. A title does not."""
+    widths = Counter(len(cells) for _, cells in rows)
+    width = max(widths, key=lambda width: (widths[width], width))
+    for index, (_, cells) in enumerate(rows[:-1]):
+        below = rows[index + 1][1]
+        above_numbers = len(cells) > 1 and any(map(NUMBER.fullmatch, below)) and all(below[:1])
+        if all(cells[1:]) and (len(cells) >= width or above_numbers):
+            return index
+    return 0
 
 
-def _usual_width(rows: Rows) -> int:
-    counts = Counter(len(cells) for _, cells in rows)
-    return max(counts, key=lambda width: (counts[width], width))
+def _lacks_corner(header: list[str], body: Rows) -> bool:
+    """R writes no heading above its row names, which are the headings again or the rows' numbers."""
+    names = [cells[0] for _, cells in body]
+    numbered = names == [str(number) for number in range(1, len(names) + 1)]
+    one_short = {len(cells) for _, cells in body} == {len(header) + 1}
+    return one_short and (numbered or set(names) == set(header))
 
 
 def _tidy(rows: Iterable[tuple[int, Iterable[str]]]) -> Rows:

@@ -1,8 +1,10 @@
 """The words of a recording, from a transcript or from its events."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from bids_app.inputs.tables import MISSING, Table, read_table
 from bids_app.inputs.text import composed, not_utf8, require_file
@@ -63,8 +65,14 @@ def transcript_start(start: str, events: Table | None) -> float:
 
 def _from_table(table: Table, word_column: int, onset_column: int) -> Words:
     text = table.text(word_column)
-    spoken = [index for index, word in enumerate(text) if word not in MISSING]
-    return Words(tuple(text[index] for index in spoken), table.numbers(onset_column)[spoken])
+    spoken = table.only_rows(index for index, word in enumerate(text) if word not in MISSING)
+    return _words(spoken.text(word_column), spoken.numbers(onset_column))
+
+
+def _words(text: Iterable[str], onsets_s: ArrayLike) -> Words:
+    # Word processors curl apostrophes, and a model would take the curled one for a rare token.
+    plain = (composed(word).replace("\N{RIGHT SINGLE QUOTATION MARK}", "'") for word in text)
+    return Words(tuple(plain), np.array(onsets_s, float))
 
 
 def _first_out_of_order(words: Words) -> int | None:
@@ -88,4 +96,4 @@ def _from_textgrid(path: Path) -> Words:
         raise InputError(f'{path} has no tier named "words". Its tiers are {listing(grid.tierNames)}.')
     entries = sorted((entry[0], entry.label.strip()) for tier in tiers or grid.tiers for entry in tier.entries)
     entries = [(onset, word) for onset, word in entries if word not in ("", "sp", "sil", "<eps>", "<sil>")]
-    return Words(tuple(composed(word) for _, word in entries), np.array([onset for onset, _ in entries], float))
+    return _words((word for _, word in entries), [onset for onset, _ in entries])

@@ -93,7 +93,7 @@ def cv_correlation(betas: Floats, grid: Grid, design: Design) -> LineRdms:
         return np.concatenate([runs, summed, -summed])
 
     features = pack(runs_and_total, n_voxels, _precision(betas), design.threads)
-    halves = in_small_steps(half_splits(n_runs, design.max_splits, design.seed))
+    halves = in_small_steps(half_splits(betas, design.max_splits, design.seed))
     first, second = np.triu_indices(n_runs, 1)
     terms = [[(r, q), (q, r)] for r, q in combinations(range(n_runs), 2)]
     terms += [[(r, total), (minus_total, r)] for r in range(n_runs)]

@@ -5,14 +5,15 @@ from math import comb
 
 import numpy as np
 
-from pipelines.arrays import Bools
+from pipelines.arrays import Bools, Floats
 
 
-def half_splits(n_runs: int, max_splits: int, seed: int) -> Bools:
+def half_splits(betas: Floats, max_splits: int, seed: int) -> Bools:
     """Each split once, as (splits, runs), true for one half; a seeded sample if there are too many.
 
     With an odd number of runs the halves differ by one.
     """
+    n_runs = len(betas)
     half, even = n_runs // 2, n_runs % 2 == 0
     if comb(n_runs, half) // (1 + even) <= max_splits:
         # Equal halves are interchangeable, so run 0 is always put in the first.
@@ -22,7 +23,9 @@ def half_splits(n_runs: int, max_splits: int, seed: int) -> Bools:
         while len(chosen) < max_splits:
             first, second = np.split(rng.permutation(n_runs), [half])
             chosen.add(tuple(sorted(second if even and 0 in second else first)))
-    return np.array([np.isin(np.arange(n_runs), runs) for runs in sorted(chosen)])
+    # A sample follows the data, not the run's number, so the order of the runs cannot change a map.
+    rank = np.argsort([np.abs(run[:, :1000]).sum(dtype=np.float64) for run in betas]).argsort()
+    return np.array([np.isin(rank, runs) for runs in sorted(chosen)])
 
 
 def in_small_steps(splits: Bools) -> Bools:

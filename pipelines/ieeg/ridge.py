@@ -6,6 +6,11 @@ In each fold, the standardised training features have the decomposition U diag(s
 the fit under penalty a keeps the share e / (e + a) of each c, so every penalty's generalised
 cross-validation (GCV) score is a weighted sum of c ** 2. X'X and X'Y are computed once for each test fold,
 and each training set's follow by subtraction.
+
+GCV divides the residual sum of squares by (trace((I - H) S) / trace(S)) ** 2, for the fit's hat matrix H and
+the noise's covariance S. Plain GCV takes S = I. But neighbouring words share both context and noise, which
+plain GCV mistakes for signal, so it penalises too little. Here S has the target's own variance at each
+timescale. On white noise the two agree.
 """
 
 from dataclasses import dataclass, replace
@@ -15,6 +20,7 @@ import numpy as np
 from array_api_compat import array_namespace, device
 
 from pipelines.errors import InputError
+from pipelines.ieeg.timescales import energies, haar_details, n_octaves, with_rest
 from pipelines.options import RidgeOptions
 from pipelines.parallel import Progress, map_blocks, slices
 
@@ -82,15 +88,21 @@ def cross_validate(
     spread = xp.std(x, axis=0)
     x = xp.concat([xp.ones_like(x[:, :1]), x / xp.where(spread > 0, spread, 1.0)], axis=1)
     gram = x.T @ x
-    folds = map_blocks(lambda test: _Fold(x[test], gram, xp.asarray(penalties, device=device(x))), tests, threads)
-    x = xp.astype(x, xp.float32)
+    single, octaves = xp.astype(x, xp.float32), n_octaves(tests[-1].stop - tests[-1].start)
+    details = [haar_details(single[test, 1:], octaves) for test in tests]
+
+    def prepare(fold: int) -> _Fold:
+        training = [xp.concat(octave) for octave in zip(*details[:fold], *details[fold + 1 :], strict=True)]
+        return _Fold(x[tests[fold]], gram, training, xp.asarray(penalties, device=device(x)))
+
+    folds = map_blocks(prepare, range(len(tests)), threads)
 
     def score_block(block: slice) -> Array:
         y = targets[:, block] - targets[:1, block]  # exactly zero for a constant target
         y = xp.astype(y, xp.float32, copy=False)
         y -= xp.mean(y, axis=0)
-        products = [y[test].T @ x[test] for test in tests]
-        squares = [xp.einsum("wt,wt->t", y[test], y[test]) for test in tests]
+        products = [y[test].T @ single[test] for test in tests]
+        squares = [energies([y[test], *haar_details(y[test], octaves)]) for test in tests]
         all_products, all_squares = sum(products), sum(squares)
         with np.errstate(invalid="ignore", divide="ignore"):
             scores = [
@@ -106,7 +118,7 @@ def cross_validate(
 class _Fold:
     """What one fold's fit needs that does not depend on the targets."""
 
-    def __init__(self, x_test: Array, gram: Array, penalties: Array) -> None:
+    def __init__(self, x_test: Array, gram: Array, details: list[Array], penalties: Array) -> None:
         xp = array_namespace(gram)
         gram = gram - x_test.T @ x_test
         self.n = round(float(gram[0, 0]))
@@ -121,26 +133,29 @@ class _Fold:
         shares = eigenvalues / (eigenvalues + penalties[:, None])
 
         self.interpolates = eigenvalues.shape[0] >= self.n - 1
-        self.project, self.test, self.shares, self.unexplained, self.freedom = (
-            xp.astype(array, xp.float32)
-            for array in (
-                xp.concat([-mean[None] @ to_components, to_components]),
-                (x_test[:, 1:] - xp.mean(x_test[:, 1:], axis=0)) @ to_components,
-                shares,
-                ((1 - shares) ** 2).T,
-                (1 - xp.sum(shares, axis=1) / (self.n - 1)) ** 2,
-            )
-        )
+        self.project = xp.astype(xp.concat([-mean[None] @ to_components, to_components]), xp.float32)
+        self.test = xp.astype(x_test[:, 1:] - xp.mean(x_test[:, 1:], axis=0), xp.float32) @ self.project[1:]
+        self.shares = xp.astype(shares, xp.float32)
+        removed = xp.astype(1 - shares, xp.float32)
+        self.unexplained = (removed**2).T
+
+        # The share of each timescale's degrees of freedom that each penalty leaves to the residuals.
+        counts = [octave.shape[0] for octave in details]
+        sizes = xp.asarray([*counts, self.n - 1 - sum(counts)], dtype=xp.float32, device=device(gram))
+        inside = with_rest(energies([octave @ self.project[1:] for octave in details]), 1.0)
+        outside = xp.clip(sizes - xp.sum(inside, axis=0), min=0.0) * (not self.interpolates)
+        self.left_free = ((removed @ inside + outside) / xp.clip(sizes, min=1.0)).T
 
     def score(self, products: Array, squares: Array, y_test: Array) -> Array:
-        """(r, GCV) for each target, from the training set's Y'X and sums of squares."""
+        """(r, GCV) for each target, from the training set's Y'X and its sums of squares: in all, then by octave."""
         xp = array_namespace(products)
         components = products @ self.project
-        total = squares - products[:, 0] ** 2 / self.n
+        total = squares[:, 0] - products[:, 0] ** 2 / self.n
+        freedom = with_rest(squares[:, 1:], total) @ self.left_free / total[:, None]
         energy = components * components
         # What lies outside the features' span is exactly zero where they span everything.
         outside = xp.clip(total - xp.sum(energy, axis=1), min=0.0) * (not self.interpolates)
-        errors = (energy @ self.unexplained + outside[:, None]) / self.freedom
+        errors = (energy @ self.unexplained + outside[:, None]) / freedom**2
         components *= xp.take(self.shares, xp.argmin(errors, axis=1), axis=0)
         predicted = self.test @ components.T  # of zero mean, since `test` is centred
 

@@ -1,0 +1,31 @@
+"""`python -m benchmarks [STEP...]` prints the table of docs/speed.md. It fails on disagreement or a missed target."""
+
+import sys
+
+from benchmarks import fmri, ieeg
+from benchmarks.timing import CORES
+
+STEPS = {step.__name__: step for step in (fmri.glm, fmri.searchlights, fmri.clusters, ieeg.hfbb, ieeg.ridge)}
+
+
+def main(names):
+    if unknown := set(names) - STEPS.keys():
+        return f"There is no step {', '.join(unknown)}. The steps are {', '.join(STEPS)}."
+    print(f"On {CORES} cores\n")
+    print("| Step | Baseline | Share run | Baseline, s | Cortexicon, s | Ratio | Target | Agreement |")
+    print("|---|---|--:|--:|--:|--:|--:|---|")
+    failed = []
+    for name in names or STEPS:
+        for row in STEPS[name]():
+            ratio = row.baseline_s / row.own_s
+            print(
+                f"| {row.step} | {row.baseline} | {row.share:.0%} | {row.baseline_s:.0f} | {row.own_s:.2f} "
+                f"| {ratio:.{int(ratio < 10)}f}x | {row.target:g}x | {row.agreement} |",
+                flush=True,
+            )
+            failed += [f"{row.step}: the results disagree"] * (not row.agrees)
+            failed += [f"{row.step}: under its target"] * (ratio < row.target)
+    return "\n".join(failed) or 0
+
+
+sys.exit(main(sys.argv[1:]))

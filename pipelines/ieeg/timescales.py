@@ -1,0 +1,35 @@
+"""How a series' variance divides among timescales, from one word to slow drifts."""
+
+from typing import Any
+
+from array_api_compat import array_namespace
+
+Array = Any
+MOST_OCTAVES = 6
+
+
+def n_octaves(shortest: int) -> int:
+    """How many octaves fit in a stretch of this many words."""
+    return min(MOST_OCTAVES, shortest.bit_length() - 1)
+
+
+def haar_details(series: Array, octaves: int) -> list[Array]:
+    """The orthonormal Haar wavelet coefficients of (words, n), an array an octave, the fastest first."""
+    details = []
+    for octave in range(1, octaves + 1):
+        even, odd = series[:-1:2], series[1::2]
+        details.append((even - odd) * 2 ** (-octave / 2))
+        series = even + odd
+    return details
+
+
+def energies(parts: list[Array]) -> Array:
+    """The sum of squares down each column of each part, as (n, parts)."""
+    xp = array_namespace(*parts)
+    return xp.stack([xp.einsum("wt,wt->t", part, part) for part in parts], axis=1)
+
+
+def with_rest(octaves: Array, total: Array) -> Array:
+    """Append to (n, octaves) what they leave of `total`: all that is slower than the last octave."""
+    xp = array_namespace(octaves)
+    return xp.concat([octaves, xp.clip(total - xp.sum(octaves, axis=1), min=0.0)[:, None]], axis=1)

@@ -1,0 +1,176 @@
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+
+import nibabel as nib
+import numpy as np
+import pandas as pd
+import pytest
+
+from bids_app.demo.fmri import SPACE, FmriStudy
+from cortexicon import fit_betas, searchlight
+from tests import definitions as plain
+from tests.files import edit_json, edit_table, one, sidecar, state, table, volume
+
+STUDY = FmriStudy(participants=("a", "b"), n_runs=2, shape=(8, 9, 7), region_mm=(0, 0, 0))
+RUN = "sub-a/func/sub-a_task-words_run-1"
+PREPROCESSED = f"derivatives/preprocessed/{RUN}"
+
+
+@pytest.fixture
+def bids(tmp_path):
+    STUDY.write(tmp_path / "my data")
+    return tmp_path / "my data"
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "my results"
+
+
+@pytest.fixture
+def model(tmp_path):
+    return "--word-vectors", STUDY.save_vectors(tmp_path / "meaning.txt")
+
+
+def test_haxby_agrees_with_spm_and_cosmomvpa(shared, command, out, tmp_path):
+    reference = np.load(shared / "reference/haxby.npz")
+    conditions, voxels = reference["conditions"], tuple(reference["voxels"].T)
+    animate = np.isin(conditions, ["cat", "face"])
+    rdm = 1.0 * (animate[:, None] != animate)
+    pd.DataFrame(rdm, conditions, conditions).iloc[::-1, ::-1].to_csv(tmp_path / "animacy.csv")
+    command(shared / "data/haxby", out, "participant", "--model-rdm", tmp_path / "animacy.csv")
+
+    agreement = []
+    for run, expected in enumerate(reference["spm_betas"], 1):
+        assert list(table(one(out, f"*_run-{run}_conditions.tsv")).condition) == list(conditions)
+        betas = volume(one(out, f"*_run-{run}_stat-effect_statmap.nii.gz"))[voxels].T
+        agreement.append(np.corrcoef(betas.ravel(), expected.ravel())[0, 1])
+    found = volume(out / "sub-1/func/sub-1_task-objectviewing_model-animacy_stat-fisherz_statmap.nii.gz")
+    of_map = np.corrcoef(found[voxels], plain.fisher_z(reference["cosmo_rdms"], rdm))[0, 1]
+    print(f"Haxby: betas r >= {min(agreement):.4f} with SPM12's, map r = {of_map:.4f} with CoSMoMVPA's")
+    assert min(agreement) >= 0.995 and of_map >= 0.99
+    assert np.isfinite(found).sum() == 530
+
+
+def test_the_command_line_gives_what_the_api_gives_and_leaves_the_input_alone(command, bids, out, model):
+    before = state(bids)
+    assert str(out) in command(bids, out, "participant", *model, "--radius", 2).splitlines()[-1]
+    assert state(bids) == before
+
+    betas = []
+    for run in (1, 2):
+        bold = volume(one(bids, f"sub-b*run-{run}*_bold.nii.gz"))[STUDY.mask].T
+        events, motion = (table(one(bids, f"sub-b*run-{run}*_{kind}.tsv")) for kind in ("events", "timeseries"))
+        betas.append(fit_betas(bold, events, 2, motion)[1])
+    expected = searchlight(betas, STUDY.mask, [1 - np.corrcoef(STUDY.vectors())], 2)[0]
+    found = volume(one(out, "sub-b*fisherz*.nii.gz"))
+    np.testing.assert_allclose(found[STUDY.mask], expected, atol=1e-4)
+    assert np.isnan(found[~STUDY.mask]).all()
+    np.testing.assert_allclose(nib.load(one(out, "sub-b*fisherz*.nii.gz")).affine, STUDY.affine)
+
+
+def test_a_change_recomputes_only_what_depends_on_it(command, bids, out, model):
+    def rewritten(*options):
+        before = state(out)
+        command(bids, out, "participant", *model, *options)
+        return {path.name for path, time in state(out).items() if before.get(path) != time and path.suffix == ".gz"}
+
+    command(bids, out, "participant", *model)
+    assert rewritten("--nprocs", 1) == set()
+    edit_table(bids / f"{RUN}_events.tsv", lambda events: events.assign(onset=events.onset + 1))
+    assert {name[:5] for name in rewritten()} == {"sub-a"}
+    assert all("fisherz" in name for name in rewritten("--radius", 2, "--participant-label", "b"))
+    assert "different settings: radius 3.0 and 2.0" in command(bids, out, "group", code=65)
+
+
+def test_jobs_share_one_output_folder_and_the_group_needs_only_derivatives(command, bids, out, model):
+    start = [sys.executable, "-m", "bids_app", bids, out, "participant", *model, "--nprocs", "1", "--participant-label"]
+    assert [job.wait() for job in [subprocess.Popen([*start, label]) for label in "ab"]] == [0, 0]
+    shutil.rmtree(out / ".work")
+    shutil.rmtree(bids)
+    command(bids, out, "group")
+    first, second = (volume(one(out, f"sub-{label}*fisherz*.nii.gz")) for label in "ab")
+    t = volume(out / f"group/task-words_space-{SPACE}_model-meaning_stat-t_statmap.nii.gz")
+    np.testing.assert_allclose(t, (first + second) / np.abs(first - second), rtol=1e-5)
+
+
+def test_one_participant_failing_does_not_stop_the_others(command, bids, out, model):
+    bold = one(bids, "sub-a*run-1*_bold.nii.gz")
+    bold.write_bytes(bold.read_bytes()[:9000])
+    assert f"{bold} is cut short or damaged" in command(bids, out, "participant", *model, code=70)
+    assert one(out, "*fisherz*.nii.gz").name.startswith("sub-b")
+    assert "cut short" in one(out, "*participant.log").read_text()
+
+
+def test_derivatives_with_no_space_mask_or_confounds(command, bids, out, model):
+    for path in list((bids / "derivatives").rglob("sub-*_*")):
+        path.rename(str(path).replace(f"_space-{SPACE}_desc-preproc", "")) if "bold" in path.name else path.unlink()
+    assert "no motion regressors" in command(bids, out, "participant", *model)
+    assert (np.isfinite(volume(one(out, "sub-a*fisherz*.nii.gz"))) == STUDY.mask).all()
+    assert "--assume-space" in command(bids, out, "group", code=65)
+    command(bids, out, "group", "--assume-space", "MNI305")
+    assert (out / "group/task-words_space-MNI305_model-meaning_clusters.tsv").exists()
+
+
+def test_the_sidecar_sets_the_timing_and_no_model_gives_betas(command, bids, out):
+    edit_json(bids / f"{PREPROCESSED}_space-{SPACE}_desc-preproc_bold.json", StartTime=0.25, RepetitionTime=2.1)
+    assert "--model-rdm" in command(bids, out, "participant", "--participant-label", "a", "--drop-conditions", "luck")
+    events = table(bids / f"{RUN}_events.tsv").query("trial_type != 'luck'")
+    bold = volume(one(bids, "sub-a*run-1*_bold.nii.gz"))[STUDY.mask].T
+    expected = fit_betas(bold, events, 2.1, table(one(bids, "sub-a*run-1*_timeseries.tsv")), start_s=0.25)[1]
+    betas = one(out, "*run-1*effect*.nii.gz")
+    np.testing.assert_allclose(volume(betas)[STUDY.mask].T, expected, atol=1e-4)
+    assert sidecar(betas)["Sources"][-1] == f"bids:raw:{RUN}_events.tsv"
+
+
+def test_every_problem_is_listed_before_anything_is_written(command, bids, out, model):
+    edit_table(bids / f"{RUN}_events.tsv", lambda events: events.rename(columns={"trial_type": "word"}))
+    edit_table(one(bids, "sub-a*run-2*_events.tsv"), lambda events: events.assign(onset=1000 * events.onset))
+    edit_table(one(bids, "sub-b*run-1*_timeseries.tsv"), lambda motion: motion[1:])
+    printed = command(bids, out, "participant", *model, "--model-rdm", "absent.csv", code=65)
+    for message in ("--condition-column", "must be in seconds", "69 rows", "--distance correlation", "absent.csv"):
+        assert message in printed
+    assert not out.exists()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--participant-label", "c"], "no participant c"),
+        (["--task", "nouns"], "no run to analyse"),
+        (["--space", "T1w"], f"only {SPACE}"),
+        (["--confounds", "csf"], 'no column "csf"'),
+        (["--drop-conditions", "prid"], "Did you mean pride?"),
+        (["--word-vectors", "meaning=x.txt"], "a label of its own"),
+        (["--transcript", "x.tsv"], "no iEEG run"),
+    ],
+)
+def test_a_setting_that_cannot_hold_is_refused(command, bids, out, model, options, message):
+    assert message in command(bids, out, "participant", *model, *options, code=65)
+
+
+def test_folders_that_would_lose_data_are_refused(command, bids, out):
+    assert "lies in the dataset" in command(bids, bids, "participant", code=65)
+    assert "not Cortexicon's" in command(bids, bids / "derivatives/preprocessed", "participant", code=65)
+    assert "participant level first" in command(bids, out, "group", code=65)
+
+
+def test_raw_data_and_unfetched_files_are_named(command, bids, out):
+    bold = one(bids, "sub-a*run-1*_bold.nii.gz")
+    bold.rename(bids / f"{RUN}_bold.nii.gz")
+    bold.symlink_to("../.git/annex/objects/absent")
+    assert "datalad get" in command(bids, out, "participant", code=65)
+    shutil.rmtree(bids / "derivatives")
+    assert "raw fMRI is not available yet" in command(bids, out, "participant", code=65)
+
+
+def test_a_dry_run_shows_the_selection_and_writes_nothing(command, bids, out, tmp_path):
+    replace(STUDY, n_runs=11).write(bids)
+    edit_json(tmp_path / "filter.json", bold={"run": ["01", 2, 10], "datatype": "func"})
+    (bids / f"{RUN}_events.tsv").unlink()
+    printed = command(bids, out, "participant", "--dry-run", "--bids-filter-file", tmp_path / "filter.json")
+    assert f"sub-a_task-words_space-{SPACE}: fMRI, 2 runs, 16 conditions" in printed
+    assert f"sub-b_task-words_space-{SPACE}: fMRI, 3 runs" in printed and "no events" in printed
+    assert not out.exists()

@@ -1,0 +1,43 @@
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import settings
+
+from bids_app import cli
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+
+# Parallel test processes would otherwise each start a thread for every core.
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ["OMP_NUM_THREADS"] = "1"
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """Real data and reference results, which lie beside the project and are not part of it."""
+    folder = Path(__file__).parents[2] / "shared"
+    if not (folder / "data").is_dir():
+        pytest.skip("the real data samples are not in ../shared")
+    return folder
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture
+def command(capsys):
+    """Run the command line, check its exit code, and return all that it printed."""
+
+    def run(*arguments, code=0):
+        found = cli.main([str(argument) for argument in arguments])
+        printed = "".join(capsys.readouterr())
+        assert found == code, printed
+        assert "Traceback" not in printed
+        return printed
+
+    return run

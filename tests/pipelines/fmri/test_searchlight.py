@@ -1,0 +1,127 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from rsatoolbox.data import Dataset
+from rsatoolbox.rdm import calc_rdm
+
+from cortexicon import InputError, searchlight
+from pipelines.fmri.distances import Design
+from pipelines.fmri.searchlight import map_spheres
+from pipelines.fmri.splits import half_splits
+from tests import definitions as plain
+
+DISTANCES = list(plain.DISTANCES)
+
+
+def rdms(betas, mask, radius, distance, noise=None, max_splits=500):
+    return map_spheres(lambda rdm: rdm, betas, mask, radius, distance, Design(noise, max_splits, 0, 1))
+
+
+def study(rng, n_runs=4, n_conditions=7, shape=(4, 3, 5)):
+    mask = rng.random(shape) < 0.8
+    models = np.array([plain.correlation(rng.standard_normal((1, n_conditions, 9))) for _ in range(2)])
+    return rng.standard_normal((n_runs, n_conditions, mask.sum())), mask, models
+
+
+@pytest.mark.parametrize("distance", DISTANCES)
+@given(
+    seed=st.integers(0, 2**16),
+    n_runs=st.integers(2, 7),
+    n_conditions=st.sampled_from([3, 8, 16, 17, 35]),
+    shape=st.sampled_from([(3, 3, 4), (6, 5, 1), (2, 2, 9)]),
+    radius=st.sampled_from([2, 2.5, 3, 5]),
+)
+def test_rdms_match_the_definition(distance, seed, n_runs, n_conditions, shape, radius):
+    betas, mask, _ = study(np.random.default_rng(seed), n_runs, n_conditions, shape)
+    found = rdms(betas, mask, radius, distance)
+    for rdm, sphere in list(zip(found, plain.spheres(mask, radius), strict=True))[::3]:
+        if len(sphere) > 4:
+            np.testing.assert_allclose(rdm, plain.upper(plain.DISTANCES[distance](betas[..., sphere])), atol=2e-5)
+
+
+@pytest.mark.parametrize("distance", DISTANCES)
+@pytest.mark.parametrize("offset", ["none", "constant", "pattern"])
+def test_maps_match_the_definition_under_a_large_offset(rng, distance, offset):
+    betas, mask, models = study(rng, shape=(2, 3, 40))  # longer than one line
+    betas = (betas + {"none": 0, "constant": 1e4, "pattern": 300 * rng.standard_normal(mask.sum())}[offset]).astype(
+        "f4"
+    )
+    spheres = (betas[..., sphere].astype(float) for sphere in plain.spheres(mask, 3))
+    expected = [plain.upper(plain.DISTANCES[distance](sphere)) for sphere in spheres]
+    found = searchlight(betas, mask, models, distance=distance)
+    np.testing.assert_allclose(found, [plain.fisher_z(expected, model) for model in models], atol=5e-4)
+
+
+@pytest.mark.parametrize("distance", ["correlation", "crossnobis"])
+def test_rdms_match_rsatoolbox(rng, distance):
+    betas, mask, _ = study(rng)
+    noise = rng.uniform(0.5, 2, mask.sum())
+    runs, conditions = np.indices(betas.shape[:2]).reshape(2, -1)
+    for rdm, sphere in zip(rdms(betas, mask, 2, distance, noise), plain.spheres(mask, 2), strict=True):
+        data = Dataset(betas[..., sphere].reshape(len(runs), -1), obs_descriptors={"run": runs, "word": conditions})
+        peer = calc_rdm(data, distance, "word", noise=np.diag(1 / noise[sphere]), cv_descriptor="run")
+        np.testing.assert_allclose(rdm, peer.get_vectors()[0], atol=1e-5)
+
+
+def test_rdms_match_cosmomvpa_on_real_betas(shared):
+    reference = np.load(shared / "reference/haxby.npz")
+    mask = np.zeros((40, 20, 1), bool)
+    mask[*reference["voxels"].T] = True
+    order = np.lexsort(reference["voxels"].T[::-1])
+    found = rdms(reference["spm_betas"][..., order].astype("f4"), mask, 3, "cv-correlation")
+    np.testing.assert_allclose(found, reference["cosmo_rdms"][order], atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize(("n_runs", "count"), [(2, 1), (5, 10), (10, 126), (12, 462), (13, 500), (48, 500)])
+def test_each_split_is_taken_once(n_runs, count):
+    splits = half_splits(np.ones((n_runs, 1, 1)), 500, 0)
+    assert len({frozenset([split.tobytes(), (~split).tobytes()]) for split in splits}) == len(splits) == count
+    assert (splits.sum(axis=1) == n_runs // 2).all()
+
+
+def test_sampled_splits_match_the_definition(rng):
+    betas, mask, _ = study(rng, n_runs=18, shape=(2, 2, 3))
+    halves = [tuple(np.flatnonzero(split)) for split in half_splits(betas, 40, 0)]
+    expected = plain.upper(plain.cv_correlation(betas, halves))
+    for runs in (betas, rng.permutation(betas)):
+        np.testing.assert_allclose(rdms(runs, mask, 5, "cv-correlation", max_splits=40)[0], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("distance", DISTANCES)
+def test_bad_voxels_leave_the_mask(rng, distance):
+    betas, mask, models = study(rng)
+    betas[0, 0, 3], betas[..., 7] = np.nan, 0
+    good = ~np.isin(np.arange(mask.sum()), [3, 7])
+    smaller = mask.copy()
+    smaller[mask] = good
+    found = searchlight(betas, mask, models, distance=distance)
+    assert np.isnan(found[:, ~good]).all()
+    np.testing.assert_allclose(found[:, good], searchlight(betas[..., good], smaller, models, 3, distance), atol=1e-6)
+
+
+def test_a_lone_voxel_has_no_correlation(rng):
+    mask = np.zeros((9, 2, 2), bool)
+    mask[:2] = mask[8, 0, 0] = True
+    found = searchlight(rng.standard_normal((4, 7, 9)), mask, study(rng)[2])
+    assert np.isnan(found[:, -1]).all() and np.isfinite(found[:, :-1]).all()
+
+
+def test_threads_and_memory_order_do_not_matter(rng):
+    betas, mask, models = study(rng, shape=(9, 9, 9))
+    expected = searchlight(betas, mask, models, threads=1)
+    found = searchlight(np.asfortranarray(betas), np.asfortranarray(mask), models, threads=3)
+    np.testing.assert_allclose(found, expected, atol=1e-6)
+
+
+def test_mistakes_are_named(rng):
+    betas, mask, models = study(rng)
+    for arguments, message in [
+        ((betas[:1], mask, models), "two or more runs"),
+        ((betas[..., 1:], mask, models), "one true voxel"),
+        ((betas, mask, models[0]), "models, conditions, conditions"),
+        ((betas, mask, np.ones_like(models)), "not all equal"),
+        ((betas, mask, models, 3, "euclidean"), "no distance"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            searchlight(*arguments)

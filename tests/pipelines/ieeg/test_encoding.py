@@ -1,0 +1,121 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.linalg import block_diag
+from sklearn.linear_model import Ridge
+from sklearn.model_selection import KFold
+from sklearn.preprocessing import StandardScaler
+
+from cortexicon import InputError, encode
+from pipelines.ieeg.lags import lag_times, usable_words, window_means, window_starts
+from pipelines.ieeg.peaks import find_peaks
+from pipelines.ieeg.ridge import cross_validate
+from pipelines.options import LagOptions, RidgeOptions
+from tests.definitions import row_correlations
+
+
+def timescale_projections(lengths, octaves):
+    """Onto each octave of Haar wavelets within stretches of these lengths, and onto all else but the mean."""
+    projections = []
+    for width in 2 ** np.arange(1, octaves + 1):
+        wavelet = np.repeat([1, -1], width // 2)
+        blocks = [np.pad(np.kron(np.eye(n // width), np.outer(wavelet, wavelet)), (0, n % width)) for n in lengths]
+        projections.append(block_diag(*blocks) / width)
+    return [*projections, np.eye(sum(lengths)) - 1 / sum(lengths) - sum(projections)]
+
+
+def plain_ridge(features, targets, folds):
+    """For each fold and penalty: r, and GCV's share of variance explained."""
+    r, gcv = np.empty((2, folds, 15, targets.shape[1]))
+    lengths = [len(test) for _, test in KFold(folds).split(features)]
+    for fold, (train, test) in enumerate(KFold(folds).split(features)):
+        x, y = StandardScaler().fit(features[train]).transform(features), targets[train]
+        bands = timescale_projections(np.delete(lengths, fold), int(np.log2(min(lengths))))
+        noise = [sum(p * (t @ p @ t) / max(1, np.trace(p)) for p in bands) for t in (y - y.mean(0)).T]
+        for index, penalty in enumerate(np.logspace(0, 7, 15)):
+            predicted = Ridge(penalty).fit(x[train], y).predict(x)
+            one_less_hat = penalty * np.linalg.inv(x[train] @ x[train].T + penalty * np.eye(len(train)))
+            freedom = np.array([np.trace(one_less_hat @ s) / np.trace(s) for s in noise])
+            r[fold, index] = row_correlations(predicted[test].T, targets[test].T)
+            gcv[fold, index] = 1 - ((y - predicted[train]) ** 2).sum(0) / freedom**2 / (len(train) * y.var(0))
+    return r, gcv
+
+
+def regression(rng, n_words, n_dimensions, n_targets=4):
+    features = rng.standard_normal((n_words, n_dimensions))
+    signal = features @ rng.standard_normal((n_dimensions, n_targets)) * np.linspace(0, 2, n_targets)
+    targets = signal / np.sqrt(n_dimensions) + rng.standard_normal((n_words, n_targets)) + 1000
+    return features * rng.uniform(0.01, 100, n_dimensions) + 500, targets
+
+
+@given(st.integers(0, 2**16), st.integers(40, 90), st.sampled_from([1, 12, 100]), st.integers(2, 3))
+def test_ridge_matches_the_definition(seed, n_words, n_dimensions, folds):
+    features, targets = regression(np.random.default_rng(seed), n_words, n_dimensions)
+    r, gcv = plain_ridge(features, targets, folds)
+    found = cross_validate(features, targets, RidgeOptions(folds=folds), threads=1)
+    np.testing.assert_allclose(found.gcv, gcv.max(axis=1), atol=1e-4)
+    # Penalties whose scores tie within rounding are equally right.
+    tied = gcv >= gcv.max(axis=1, keepdims=True) - 1e-5
+    assert (np.where(tied, np.abs(r - found.r[:, None]), np.inf).min(axis=1) < 1e-4).all()
+
+
+def test_constant_and_repeated_columns(rng):
+    features, targets = regression(rng, 100, 5)
+    targets[:, 0] = 0.1
+    found = encode(np.column_stack([features, np.full(100, 0.3)]), targets)
+    assert np.isnan(found[:, 0]).all()
+    np.testing.assert_allclose(found[:, 1:], encode(features, targets[:, 1:]), atol=1e-4)
+    np.testing.assert_allclose(encode(np.hstack([features, features]), targets)[:, -1], found[:, -1], atol=0.01)
+
+
+def test_a_fold_does_not_see_its_own_targets(rng):
+    features, targets = regression(rng, 100, 20)
+    changed = targets.copy()
+    changed[:10] = 1000 + rng.standard_normal((10, 4))
+    np.testing.assert_allclose(*(cross_validate(features, y).gcv[0] for y in (targets, changed)), atol=1e-5)
+
+
+def test_blocks_threads_and_array_library_do_not_matter(rng):
+    features, targets = regression(rng, 120, 8, 700)
+    expected = encode(features, targets, threads=1)
+    np.testing.assert_allclose(encode(features, targets[:, 600:], threads=3), expected[:, 600:], atol=1e-4)
+    np.testing.assert_allclose(encode(torch.tensor(features), torch.tensor(targets)), expected, atol=1e-3)
+
+
+def test_too_few_words(rng):
+    with pytest.raises(InputError, match="20 words are too few for 10 folds"):
+        encode(*regression(rng, 20, 2))
+
+
+def test_on_noise_r_is_biased_and_r_heldout_is_not(rng):
+    noise = rng.standard_normal((400, 200 * 10))
+    scores = [cross_validate(rng.standard_normal((400, 15)), noise) for _ in range(4)]
+    peaks = find_peaks(*(np.array([getattr(s, name).T.reshape(200, 10, 10) for s in scores]) for name in ("r", "gcv")))
+    assert peaks.r.mean() > 0.1
+    assert abs(peaks.r_heldout.mean()) < 0.015
+
+
+def test_peaks_point_at_the_right_layer_and_lag(rng):
+    r, gcv = rng.random((2, 3, 2, 5, 4))
+    r[2, 1, 3] += 5
+    gcv[1, 1, 4, 2] += 5
+    peaks = find_peaks(r, gcv)
+    assert (peaks.layer[1], peaks.lag[1], peaks.r[1]) == (2, 3, r[2, 1, 3].mean())
+    assert (peaks.fold_layer[1, 2], peaks.fold_lag[1, 2], peaks.fold_r[1, 2]) == (1, 4, r[1, 1, 4, 2])
+
+
+@given(st.sampled_from([500.0, 512.0, 1000.0]), st.lists(st.floats(2.2, 17), min_size=1, max_size=5))
+def test_windows_are_centred_on_their_lag(sfreq, onsets):
+    clock = np.arange(20 * sfreq)[None] / sfreq
+    found = window_means(clock, *window_starts(np.array(onsets), sfreq, LagOptions()))[:, 0]
+    np.testing.assert_allclose(lag_times(LagOptions()), np.linspace(-2, 2, 161), atol=1e-12)
+    np.testing.assert_allclose(found, np.add.outer(onsets, np.linspace(-2, 2, 161)), atol=0.501 / sfreq, rtol=0)
+
+
+def test_words_near_an_edge_or_a_bad_stretch_are_dropped():
+    bad = np.zeros(3000, bool)
+    bad[1500] = True
+    onsets = np.array([2.0, 2.2, 12.8, 13.0, 17.0, 17.2, np.nan, 27.8, 28.0, -50, 900])
+    assert list(np.flatnonzero(usable_words(onsets, bad, 100, LagOptions()))) == [1, 2, 5, 7]
