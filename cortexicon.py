@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from pipelines.fmri.searchlight import searchlight as searchlight
     from pipelines.ieeg.power import high_frequency_power as high_frequency_power
     from pipelines.ieeg.ridge import encode as encode
-    from pipelines.language.causal import embed_words as embed_words
+    from pipelines.language.embedding import embed_words as embed_words
     from pipelines.options import PowerOptions as PowerOptions
     from pipelines.stats.clusters import cluster_test as cluster_test
 
@@ -21,7 +21,7 @@ _MODULES = {
     "InputError": "errors",
     "PowerOptions": "options",
     "cluster_test": "stats.clusters",
-    "embed_words": "language.causal",
+    "embed_words": "language.embedding",
     "encode": "ieeg.ridge",
     "fit_betas": "fmri.glm",
     "high_frequency_power": "ieeg.power",

@@ -2,10 +2,13 @@
 
 import sys
 
-from benchmarks import fmri, ieeg
+from benchmarks import fmri, ieeg, language
 from benchmarks.timing import CORES
 
-STEPS = {step.__name__: step for step in (fmri.glm, fmri.searchlights, fmri.clusters, ieeg.hfbb, ieeg.ridge)}
+STEPS = {
+    step.__name__: step
+    for step in (fmri.glm, fmri.searchlights, fmri.clusters, ieeg.hfbb, ieeg.ridge, language.gpt2, language.word2vec)
+}
 
 
 def main(names):

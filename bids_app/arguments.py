@@ -29,7 +29,7 @@ def metavar(field: dataclasses.Field[Any]) -> str:
     """What stands for an option's value in the help."""
     if choices(field):
         return "{" + ",".join(map(str, choices(field))) + "}"
-    kinds = {"Path": "PATH", "_labelled_path": "FILE", "str": "TEXT"}
+    kinds = {"_named_lists": "NAME=A,B", "Path": "PATH", "_labelled_path": "FILE", "_name_or": "NAME", "str": "TEXT"}
     return next((word for kind, word in kinds.items() if kind in str(field.type)), "N")
 
 
@@ -39,7 +39,11 @@ def description(field: dataclasses.Field[Any]) -> str:
     if default is None or default == () or isinstance(default, bool):
         return field.metadata["description"]
     shown = (
-        " ".join(default) if isinstance(default, tuple) else f"{default:g}" if isinstance(default, float) else default
+        " ".join(map(str, default))
+        if isinstance(default, tuple)
+        else f"{default:g}"
+        if isinstance(default, float)
+        else default
     )
     return f"{field.metadata['description']} Default: {shown}."
 

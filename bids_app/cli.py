@@ -1,6 +1,7 @@
 """The `cortexicon` command."""
 
 import io
+import signal
 import sys
 from collections.abc import Sequence
 from enum import IntEnum
@@ -32,7 +33,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         # The workers' libraries load on another core while this process loads its own and checks the input.
         forkserver.set_forkserver_preload(["bids_app.participant"])
+        on_interrupt = signal.signal(signal.SIGINT, signal.SIG_IGN)  # workers inherit this, and are ended from here
         forkserver.ensure_running()
+        signal.signal(signal.SIGINT, on_interrupt)
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
         from bids_app.run import run  # loads the heavy libraries
 
         return Exit.DONE if run(settings) else Exit.STEP_FAILED

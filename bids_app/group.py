@@ -5,7 +5,7 @@ from dataclasses import asdict
 
 import nibabel as nib
 
-from bids_app.inputs.findings import Findings
+from bids_app.inputs.findings import Findings, check_selection
 from bids_app.inputs.results import Result, find_results, shared_settings
 from bids_app.names import Entities, grouped, is_template
 from bids_app.outputs.fmri import MAP, write_clusters
@@ -19,8 +19,6 @@ from pipelines.fmri.workflow import add_cluster_test
 from pipelines.graph import Graph
 from pipelines.options import MAP_PERMUTATIONS, ClusterOptions
 
-OF_THE_MODEL = ("model", "revision", "layers", "context", "context_tokens")
-
 
 def add_group(graph: Graph, settings: Settings, findings: Findings) -> None:
     """Check that the participants' results can be pooled, and add the steps that pool them."""
@@ -31,15 +29,16 @@ def add_group(graph: Graph, settings: Settings, findings: Findings) -> None:
             f"{settings.output_dir} has no searchlight maps or encoding results for the selection. "
             "Run the participant level first, with a model."
         )
-    elif absent := sorted(set(settings.participant_label) - {result.participant for result in maps + peaks}):
-        findings.problems.append(f"{settings.output_dir} has no results for participant {listing(absent)}.")
+    else:
+        check_selection([result.entities for result in maps + peaks], "results", settings, findings)
 
     left_out = []
     for entities, results in grouped(maps, lambda result: _group_of_map(result, settings)).items():
         if not is_template(entities.get("space")):
+            way_out = "If they share one, name it with --assume-space." * ("space" not in entities)
             left_out.append(
-                f"{entities}: the maps name no template, and warping is not available yet. If they do share one, "
-                "name it with --assume-space; else run the participant level with --space and a template."
+                f"{entities}: the maps are not in a template, and warping is not available yet. "
+                f"{way_out or 'Run the participant level with a template as --space.'}"
             )
         elif len(results) < 2:
             left_out.append(f"{entities}: a group map needs two or more participants.")
@@ -85,11 +84,14 @@ def _add_maps(graph: Graph, entities: Entities, results: list[Result], settings:
 
 
 def _add_scaling(graph: Graph, entities: Entities, results: list[Result], settings: Settings) -> None:
-    used = shared_settings(results, apart_from=OF_THE_MODEL)
+    used = shared_settings(results, apart_from=["model"])
     everyone = {result.entities.without("model") for result in results}
+    for unit, own in grouped(results, lambda result: result.entities.without("model")).items():
+        if len({result.sidecar["WordsKey"] for result in own}) > 1:
+            raise InputError(f"{unit}: its models were fitted to different words or onsets. Run them again together.")
     peaks = {}
     for model, own in grouped(results, lambda result: Entities({"model": result.entities["model"]})).items():
-        used[str(model)] = {key: value for key, value in shared_settings(own).items() if key in OF_THE_MODEL}
+        used[str(model)] = shared_settings(own)["model"]
         if lacking := sorted(map(str, everyone - {result.entities.without("model") for result in own})):
             raise InputError(
                 f"{listing(lacking)} has no results for {model}, and models must be compared on the same electrodes. "

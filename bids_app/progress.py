@@ -71,9 +71,10 @@ class Display:
             return
         _, bar, started = self.running.pop(step.name)
         self.bars.remove_task(bar)
+        for message in step.note("messages").splitlines():
+            say(message)
         if status == "exception":
-            cause = step.note("failure") or "Its process was killed, most likely for want of memory."
-            self.failures.append(f"{step.title}: {cause}")
+            self.failures.append(f"{step.title}: {step.failure}")
         else:
             seconds = time.monotonic() - started
             (say if seconds > WORTH_A_LINE_S else log.info)(f"{step.title}: done in {seconds:.1f} s")

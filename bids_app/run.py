@@ -14,10 +14,11 @@ from bids_app.outputs.folder import check_output_folder, describe_folder
 from bids_app.outputs.writer import as_json, write_whole
 from bids_app.participant import add_participants
 from bids_app.progress import Display, log, logging_to, say
-from bids_app.resources import given_cores, given_memory_gb
+from bids_app.resources import given_memory_gb
 from bids_app.settings import Settings
 from pipelines.fingerprint import content_key
 from pipelines.graph import Graph
+from pipelines.parallel import available_cores
 
 
 def run(settings: Settings) -> bool:
@@ -28,8 +29,9 @@ def run(settings: Settings) -> bool:
     graph = Graph(
         settings.work_dir or root / ".work",
         _code_version(),
-        settings.nprocs or given_cores(),
+        settings.nprocs or available_cores(),
         settings.mem_gb or given_memory_gb(),
+        settings.device,
     )
     if settings.level == "participant":
         from bids_app.inputs.resolve import resolve  # loads pybids
@@ -45,6 +47,7 @@ def run(settings: Settings) -> bool:
         return True
 
     describe_folder(root, datasets)
+    Path(graph.workflow.base_dir).mkdir(parents=True, exist_ok=True)
     stem = root / "logs" / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}_{settings.level}"
     write_whole(stem.with_suffix(".json"), as_json(asdict(settings)))
     with logging_to(stem.with_suffix(".log")):

@@ -21,18 +21,21 @@ from pipelines.options import (
     PowerOptions,
     RidgeOptions,
     SearchlightOptions,
+    Word2vecOptions,
     option,
 )
 
 Group = TypeVar("Group")
 MOTION = ("trans_x", "trans_y", "trans_z", "rot_x", "rot_y", "rot_z")
 DEFAULT_LANGUAGE_MODEL = "openai-community/gpt2"
-Label = Annotated[str, pydantic.Field(pattern="^[A-Za-z0-9]+$")]
+Label = Annotated[str, pydantic.Field(pattern="^[A-Za-z0-9+]+$")]
 
 
 def located(value: str, folder: Path) -> str:
     """Make a path absolute. `folder` is the TOML file's, or the working directory."""
-    return str((folder / Path(value).expanduser()).absolute())
+    path = folder / Path(value).expanduser()
+    # A file keeps its own name, since in a DataLad clone it is a link to a name without meaning.
+    return str(path.resolve() if path.is_dir() else path.parent.resolve() / path.name)
 
 
 def split_label(entry: str) -> tuple[str | None, str]:
@@ -55,17 +58,35 @@ def _labelled_path(entry: str, info: pydantic.ValidationInfo) -> str:
     return f"{label}={_path(value, info)}" if label else _path(value, info)
 
 
-def _labelled_name_or_folder(entry: str, info: pydantic.ValidationInfo) -> str:
-    return _labelled_path(entry, info) if Path(_path(split_label(entry)[1], info)).is_dir() else entry
+def _labelled_name_or_path(entry: str, info: pydantic.ValidationInfo) -> str:
+    return _labelled_path(entry, info) if Path(_path(split_label(entry)[1], info)).exists() else entry
 
 
 def _without_prefix(prefix: str) -> pydantic.AfterValidator:
     return pydantic.AfterValidator(lambda label: label.removeprefix(prefix))
 
 
+def _named_lists(value: Any) -> Any:
+    """A table in TOML is `NAME=A,B` on the command line."""
+    if isinstance(value, Mapping):
+        return tuple(value.items())
+    return [
+        (entry.partition("=")[0], entry.partition("=")[2].split(",")) if isinstance(entry, str) else entry
+        for entry in value
+    ]
+
+
+def _sentences(size: str) -> str:
+    if not re.fullmatch(r"all|[1-9]\d*[km]?", size.lower()):
+        raise ValueError("give a number of sentences, such as 500, 10k or 1m, or `all`")
+    return size.lower()
+
+
 Location = Annotated[Path, pydantic.BeforeValidator(_path)]
 LabelledFile = Annotated[str, pydantic.AfterValidator(_labelled_path)]
-LabelledName = Annotated[str, pydantic.AfterValidator(_labelled_name_or_folder)]
+LabelledName = Annotated[str, pydantic.AfterValidator(_labelled_name_or_path)]
+NamedLists = Annotated[tuple[tuple[Label, tuple[LabelledName, ...]], ...], pydantic.BeforeValidator(_named_lists)]
+Layers = tuple[pydantic.NonNegativeInt, ...]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -77,6 +98,11 @@ class Selection:
     task: tuple[Annotated[str, _without_prefix("task-")], ...] = option((), "Default: all, each by itself.")
     modality: Literal["fmri", "ieeg"] | None = option(None, "Default: both.")
     bids_filter_file: Location | None = option(None, 'JSON of entities to keep, under "bold" and "ieeg".')
+
+    def selection(self) -> dict[str, tuple[str, ...]]:
+        """The labels to keep, for each entity that is limited to some."""
+        chosen = {"sub": self.participant_label, "ses": self.session, "task": self.task}
+        return {key: labels for key, labels in chosen.items() if labels}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -108,13 +134,47 @@ class IeegInputs:
 class Models:
     """Models (each may be given as LABEL=VALUE)"""
 
+    stimuli: Location | None = option(None, "For each `condition`, its `text`, `picture` and `sound`.")
     model_rdm: tuple[LabelledFile, ...] = option((), "fMRI: square tables with condition labels on both sides.")
-    word_vectors: tuple[LabelledFile, ...] = option((), "fMRI: word2vec, GloVe or gensim vectors.")
+    word_vectors: tuple[LabelledFile, ...] = option((), "word2vec, GloVe, fastText or gensim vectors.")
     allow_pickle: bool = option(False, "Load gensim's own format, which can run code from the file.")
+    features: tuple[LabelledFile, ...] = option((), "Vectors computed elsewhere. iEEG: .npy. fMRI: a table or .npz.")
     language_model: tuple[LabelledName, ...] = option(
-        (), f"iEEG: Hugging Face names, `name@revision`, or folders. Default: {DEFAULT_LANGUAGE_MODEL}."
+        (), f"Hugging Face names, `name@revision`, or folders. With no model, iEEG takes {DEFAULT_LANGUAGE_MODEL}."
     )
-    layers: tuple[pydantic.NonNegativeInt, ...] = option((), "0 is the embedding output. Default: all.")
+    layers: Layers = option((), "0 is the embedding output. Default: all for iEEG, the middle one for fMRI.")
+    perplexity_stride: int | None = option(None, "Also give each model's perplexity at this one stride.", ge=1)
+    families: NamedLists = option((), "NAME=A,B: language models, or other models' labels, that belong together.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class CorpusModels:
+    """fMRI: models trained on a corpus"""
+
+    corpus: LabelledFile | None = option(None, "Train word2vec on this text, one sentence a line; may be compressed.")
+    corpus_sizes: tuple[Annotated[str, pydantic.AfterValidator(_sentences)], ...] = option(
+        ("all",), "Train on this many first sentences, as in `1k 10k 1m all`."
+    )
+    concreteness: Location | None = option(
+        None, "A table of norms: also train on abstract and on concrete words alone."
+    )
+    concreteness_column: str = option("concreteness", "Its column, in which higher is more concrete.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ControlModels:
+    """fMRI: models of what is not meaning"""
+
+    ratings: Location | None = option(None, "A table with a `word` or `condition` column, and ratings.")
+    rating_columns: tuple[str, ...] = option((), "The ratings that each become a model. Default: all.")
+    word_length: bool = option(False, "A model of the number of letters.")
+    word_frequency: Location | None = option(None, "A corpus, for a model of log word frequency.")
+    vision_model: tuple[LabelledName, ...] = option((), "Hugging Face names or folders, or torchvision's AlexNet file.")
+    vision_layers: Layers = option((1, 2, 3), "Their layers. 1 is the first convolution, stage or block.")
+    font: Location | None = option(None, "For drawing words that have no picture. Default: DejaVu Sans.")
+    speech_model: tuple[LabelledName, ...] = option((), "Hugging Face names or folders: Whisper or wav2vec 2.")
+    speech_layers: Layers = option((), "Their encoders' layers. Default: all from 1.")
+    speech_voice: str | None = option(None, "espeak-ng's voice for words that have no sound, such as `en-us` or `de`.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -125,7 +185,9 @@ class Running:
     seed: int = option(0, "Seed of every random choice.", ge=0)
     nprocs: int | None = option(None, "Threads in all. Default: what the job was given.", ge=1)
     mem_gb: float | None = option(None, "Memory in all. Default: what the job was given.", gt=0)
-    device: Literal["auto", "cpu", "cuda"] = option("auto", "`cuda` is not available yet.")
+    device: Literal["auto", "cpu", "cuda"] = option(
+        "auto", "Where language models run. `auto` takes a GPU if there is one."
+    )
     executor: Literal["local", "slurm"] = option("local", "`slurm` is not available yet.")
     work_dir: Location | None = option(None, "The cache. Default: .work in OUTPUT_DIR.")
     dry_run: bool = option(False, "Check the input, print the plan and write nothing.")
@@ -137,6 +199,10 @@ class Running:
 class Settings(
     Selection,
     Models,
+    ContextOptions,
+    CorpusModels,
+    Word2vecOptions,
+    ControlModels,
     FmriInputs,
     GlmOptions,
     SearchlightOptions,
@@ -146,7 +212,6 @@ class Settings(
     PowerOptions,
     LagOptions,
     RidgeOptions,
-    ContextOptions,
     Running,
 ):
     """Everything that one command was told."""
@@ -167,13 +232,16 @@ def fields_of(group: Any) -> tuple[dataclasses.Field[Any], ...]:
 
 GROUPS = Settings.__bases__
 OPTIONS = {field.name: field for group in GROUPS for field in fields_of(group)}
+NEEDS = {
+    "transcript_start": "transcript",
+    "corpus_sizes": "corpus",
+    "concreteness": "corpus",
+    "rating_columns": "ratings",
+}
 NOT_YET = {
-    "stimuli": "Stimulus tables",
-    "corpus": "Training word2vec",
     "control_rdm": "Partial correlation",
     "min_coverage": "Testing voxels that only some participants have",
     "selection_vectors": "Electrode selection",
-    "reports_only": "Writing reports",
 }
 
 
@@ -202,7 +270,7 @@ def load_settings(flags: Mapping[str, Any], config: Path | None = None) -> Setti
     values = {**from_file, **flags}
     problems = [f"{config}: {unknown_option(name)}" for name in from_file if name not in OPTIONS]
     for name, value in values.items():
-        if name in OPTIONS and isinstance(OPTIONS[name].default, tuple) and not isinstance(value, list | tuple):
+        if name in OPTIONS and isinstance(OPTIONS[name].default, tuple) and not isinstance(value, list | tuple | dict):
             values[name] = [value]
     folders = dict.fromkeys(from_file.keys() - flags.keys(), config.absolute().parent) if config else {}
     try:
@@ -228,12 +296,15 @@ def _read_toml(path: Path) -> dict[str, Any]:
 def _conflicts(settings: Settings) -> list[str]:
     problems = [
         f"{flag(name)} {value} is not available yet."
-        for name, value in {"context": "fast", "device": "cuda", "executor": "slurm"}.items()
+        for name, value in {"executor": "slurm"}.items()
         if getattr(settings, name) == value
     ]
     for low, high in (("band_low_hz", "band_high_hz"), ("min_penalty", "max_penalty")):
         if getattr(settings, low) > getattr(settings, high):
             problems.append(f"{flag(low)} is above {flag(high)}.")
+    for name, needed in NEEDS.items():
+        if getattr(settings, name) != OPTIONS[name].default and not getattr(settings, needed):
+            problems.append(f"{flag(name)} has no effect without {flag(needed)}.")
     try:
         re.compile(settings.condition_pattern or "")
     except re.error as error:

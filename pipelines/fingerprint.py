@@ -22,6 +22,8 @@ def describe(value: Any, describe_path: Callable[[Path], Any]) -> Any:
         value = {field.name: getattr(value, field.name) for field in fields(value)}
     if isinstance(value, Mapping):
         return {str(key): describe(item, describe_path) for key, item in value.items()}
+    if isinstance(value, frozenset):
+        return sorted(value)
     if isinstance(value, list | tuple):
         return [describe(item, describe_path) for item in value]
     return f"{value.__module__}.{value.__qualname__}" if callable(value) else value
@@ -34,9 +36,14 @@ def stamp(path: Path) -> Any:
     return [str(path), path.stat().st_size, path.stat().st_mtime_ns] if path.exists() else None
 
 
-def digest(value: Any) -> str:
+def size_key(path: Path) -> Any:
+    """What stays the same about a file when its dataset is copied or moved."""
+    return [path.name, path.stat().st_size if path.is_file() else None]
+
+
+def digest(value: Any, describe_path: Callable[[Path], Any] = stamp) -> str:
     """A key for `value`, and for the present state of every file that it names."""
-    return hashlib.sha256(json.dumps(describe(value, stamp), sort_keys=True).encode()).hexdigest()[:16]
+    return hashlib.sha256(json.dumps(describe(value, describe_path), sort_keys=True).encode()).hexdigest()[:16]
 
 
 def content_key(*files: Path) -> str:

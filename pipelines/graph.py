@@ -1,14 +1,14 @@
 """Plain functions as Nipype nodes.
 
-A step is a function of a `Job` and keyword arguments. An argument that is another step, or a list of steps,
-becomes a connection and arrives as that step's result. A step is cached under its function, the code's
+A step is a function of a `Job` and keyword arguments. An argument that is a step or a recipe, or a list
+of them, becomes a connection and arrives as that step's result. A step is cached under its function, the code's
 version and its arguments, and runs again if a file that its result names has changed or gone.
 """
 
 import logging
 import os
+import re
 import time
-import traceback
 from collections.abc import Callable, Mapping
 from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass
@@ -35,17 +35,35 @@ for _name in ("workflow", "interface", "utils"):
     logging.getLogger(f"nipype.{_name}").setLevel(logging.ERROR)
 
 
-class Job:
-    """What a running step is given: a folder of its own, its threads, and a way to report progress."""
+GB = 2**30
 
-    def __init__(self, folder: Path, threads: int) -> None:
-        self.folder, self.threads, self._reported = folder, threads, time.monotonic()
+
+class Job:
+    """What a running step is given: a folder of its own, its threads and device, and ways to report."""
+
+    def __init__(self, folder: Path, threads: int, device: str) -> None:
+        self.folder, self.threads, self.device, self._reported = folder, threads, device, time.monotonic()
+
+    def tell(self, message: str) -> None:
+        """Leave a message for the user, who sees it when the step ends."""
+        with (self.folder / "messages").open("a", encoding="utf-8") as file:
+            print(message, file=file)
 
     def progress(self, share: float) -> None:
         """Leave the share that is done where the main process will find it."""
         if time.monotonic() - self._reported > 0.3:
             (self.folder / "progress").write_text(f"{share:.4f}")
             self._reported = time.monotonic()
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A step that is named by what it computes, so that all who ask for the same thing share it."""
+
+    title: str
+    function: Callable[..., Any]
+    arguments: Mapping[str, Any]
+    mem_gb: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -80,7 +98,7 @@ class _Outputs(TraitedSpec):
 
 class _Function(SimpleInterface):
     input_spec, output_spec = _Inputs, _Outputs
-    threads = 1
+    threads, device = 1, "cpu"
 
     def _run_interface(self, runtime: Any) -> Any:
         def resolve(value: Any) -> Any:
@@ -88,14 +106,9 @@ class _Function(SimpleInterface):
                 return [resolve(item) for item in value]
             return getattr(self.inputs, value.field).value if isinstance(value, _Upstream) else value
 
-        call, job = self.inputs.call, Job(Path(runtime.cwd), self.threads)
-        try:
-            with threadpool_limits(job.threads):
-                value = call.function(job, **{name: resolve(value) for name, value in call.arguments.items()})
-        except Exception as error:
-            cause = str(error) if isinstance(error, InputError) else traceback.format_exception_only(error)[-1]
-            (job.folder / "failure").write_text(cause.strip())
-            raise
+        call, job = self.inputs.call, Job(Path(runtime.cwd), self.threads, self.device)
+        with threadpool_limits(job.threads):
+            value = call.function(job, **{name: resolve(value) for name, value in call.arguments.items()})
         self._results["result"] = _Result(value, digest(value))
         return runtime
 
@@ -104,6 +117,7 @@ class Step(Node):
     """A node that several jobs may share through one work folder."""
 
     title = ""
+    failure = ""  # its cause, in a line or two
 
     def is_cached(self, rm_outdated: bool = False) -> tuple[bool, bool]:
         cached, current = super().is_cached(rm_outdated)
@@ -117,10 +131,10 @@ class Step(Node):
             return super().run(updatehash)
 
     def note(self, name: str) -> str:
-        """What the step has left under `name` ("progress" or "failure"), if anything."""
+        """What the step has left under `name` ("progress" or "messages"), if anything."""
         try:
-            return Path(self.output_dir(), name).read_text()
-        except FileNotFoundError:
+            return Path(self.output_dir(), name).read_text("utf-8")
+        except OSError:
             return ""
 
 
@@ -155,18 +169,23 @@ class _Local(MultiProcPlugin):
         future = self._task_obj[taskid]
         if not future.done():
             return None
-        killed = {"result": None, "traceback": [repr(future.exception())], "taskid": taskid}
-        result = killed if future.exception() else future.result()
-        self.failed |= bool(result["traceback"])
-        return result
+        killed = {"result": None, "traceback": ["Its process was killed, most likely for want of memory."]}
+        return killed if future.exception() else future.result()
+
+    def _clean_queue(self, jobid: int, graph: Any, result: Any = None) -> Any:
+        """Called for a step that has failed."""
+        self.failed = True
+        lines = "".join(result["traceback"]).strip().splitlines() if result else ["It could not be started."]
+        self.procs[jobid].failure = lines[-1].strip().removeprefix(f"{InputError.__module__}.{InputError.__name__}: ")
+        return super()._clean_queue(jobid, graph, result)
 
 
 class Graph:
     """One Nipype workflow, with `nprocs` threads and `mem_gb` of memory in all."""
 
-    def __init__(self, work_dir: Path, version: str, nprocs: int, mem_gb: float) -> None:
+    def __init__(self, work_dir: Path, version: str, nprocs: int, mem_gb: float, device: str = "cpu") -> None:
         self.workflow = Workflow("steps", base_dir=str(work_dir))
-        self.version, self.nprocs, self.mem_gb = version, nprocs, mem_gb
+        self.version, self.nprocs, self.mem_gb, self.device = version, nprocs, mem_gb, device
         self.steps: dict[str, Step] = {}
 
     def add(
@@ -179,6 +198,7 @@ class Graph:
         mem_gb: float = 0.3,
     ) -> Step:
         """Add a step, or return the one that has this name already."""
+        name = re.sub(r"[^\w-]", lambda match: f"_{ord(match[0]):x}_", name)  # all that Nipype allows
         if name in self.steps:
             return self.steps[name]
         upstream: dict[str, Step] = {}
@@ -186,13 +206,16 @@ class Graph:
         def connect(value: Any) -> Any:
             if isinstance(value, list):
                 return [connect(item) for item in value]
+            if isinstance(value, Recipe):
+                name = f"{value.function.__name__}_{digest((value.function, value.arguments))}"
+                value = self.add(name, value.title, value.function, value.arguments, self.nprocs, value.mem_gb)
             if isinstance(value, Step):
                 upstream[field := f"step{len(upstream)}"] = value
                 return _Upstream(field)
             return value
 
         interface = _Function(call=_Call(function, {k: connect(v) for k, v in arguments.items()}, self.version))
-        interface.threads = threads
+        interface.threads, interface.device = threads, self.device
         add_traits(interface.inputs, list(upstream))
         step = self.steps[name] = Step(interface, name, n_procs=threads, mem_gb=min(mem_gb, self.mem_gb))
         step.title = title

@@ -85,5 +85,19 @@ class RidgeOptions:
 class ContextOptions:
     """Language models"""
 
-    context: Context = option("exact", "How each word gets its context. `fast` is not available yet.")
+    context: Context = option("fast", "`exact` gives each token its own window; `fast` approximates that, and checks.")
     context_tokens: int | None = option(None, "Longest window. Default: the model's own limit.", ge=2)
+    context_agreement: float = option(0.99, "The correlation with `exact` that `fast` must reach.", gt=0, le=1)
+    precision: Literal["float32", "bfloat16", "float16"] = option("float32", "Of the weights and the forward pass.")
+    device_map: str | None = option(None, "Spread a model over GPUs and memory: `auto`, `balanced` or `sequential`.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Word2vecOptions:
+    """word2vec"""
+
+    vector_size: int = option(300, "Dimensions of the trained vectors.", ge=2)
+    word_window: int = option(5, "Words on each side that count as context.", ge=1)
+    min_count: int = option(1, "Rarer words get no vector.", ge=1)
+    epochs: int = option(50, "Passes over the corpus.", ge=1)
+    repeatable_training: bool = option(False, "Train on one thread, so that the seed fixes the vectors.")

@@ -1,10 +1,10 @@
 """Blocks of work spread over threads."""
 
-import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
+import joblib
 from threadpoolctl import threadpool_limits
 
 Block = TypeVar("Block")
@@ -14,8 +14,8 @@ Progress = Callable[[float], None]
 
 
 def available_cores() -> int:
-    """The cores that this process may run on."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """The cores that this process's affinity and its container's quota allow."""
+    return joblib.cpu_count()
 
 
 def map_blocks(

@@ -17,7 +17,7 @@ from bids_app.demo.story import tell_story
 from bids_app.inputs.tables import read_table
 from bids_app.inputs.text import read_json
 from pipelines.errors import InputError
-from pipelines.language.causal import embed_words
+from pipelines.language.embedding import embed_words
 
 MODEL = "distilbert/distilgpt2"
 FMRI = FmriStudy()

@@ -38,25 +38,26 @@ class Dataset:
 
     def runs(self, suffix: str, extensions: Iterable[str]) -> list[Path]:
         """The data files that the settings select, in the order of their entities."""
-        chosen = {"ses": self._settings.session, "task": self._settings.task}
-        wanted = _read_filter(self._settings.bids_filter_file).get(suffix, {})
-        wanted |= {key: labels for key, labels in chosen.items() if labels}
+        wanted = _read_filter(self._settings.bids_filter_file).get(suffix, {}) | self._settings.selection()
         found = (file for extension in extensions for file in self._files[suffix + extension])
         kept = (file for file in found if "sub" in file[1] and _passes(file[1], wanted))
         return [path for path, _ in sorted(kept, key=lambda file: file[1].order())]
 
-    def applicable(self, ending: str, entities: Entities) -> list[Path]:
-        """The files that end in `ending` and apply to these entities, the most specific last."""
-        found = [(len(path.parts), len(own), path) for path, own in self._files[ending] if own.covers(entities)]
-        return [path for *_, path in sorted(found)]
+    def applicable(self, ending: str, entities: Entities, datatype: str) -> list[Path]:
+        """The files that end in `ending` and apply to a data file, from its folder or above; the nearest last."""
+        above = [f"{key}-{entities[key]}" for key in ("sub", "ses") if key in entities]
+        folder = self.root.joinpath(*above, datatype)
+        found = [(path, own) for path, own in self._files[ending] if folder.is_relative_to(path.parent)]
+        return [path for *_, path in sorted((len(p.parts), len(own), p) for p, own in found if own.covers(entities))]
 
-    def nearest(self, ending: str, entities: Entities) -> Path | None:
+    def nearest(self, ending: str, entities: Entities, datatype: str) -> Path | None:
         """The most specific of those files."""
-        return next(reversed(self.applicable(ending, entities)), None)
+        return next(reversed(self.applicable(ending, entities, datatype)), None)
 
     def metadata(self, suffix: str, entities: Entities) -> dict[str, Any]:
         """The sidecars' fields, the most specific winning."""
-        return {k: v for path in self.applicable(f"{suffix}.json", entities) for k, v in read_json(path).items()}
+        sidecars = self.applicable(f"{suffix}.json", entities, "func" if suffix == "bold" else suffix)
+        return {key: value for path in sidecars for key, value in read_json(path).items()}
 
 
 def is_rest(entities: Entities) -> bool:

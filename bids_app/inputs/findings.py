@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from pipelines.errors import InputError
+from bids_app.names import Entities
+from bids_app.settings import Settings
+from pipelines.errors import InputError, listing
 
 MOST_SHOWN = 25
 
@@ -23,8 +25,19 @@ class Findings:
         except InputError as error:
             self.problems.append(f"{subject}: {error}" if subject else str(error))
 
+    def unused(self, message: str, settings: Settings) -> None:
+        """A setting with no effect is a mistake, unless one file serves jobs that each take part of the study."""
+        (self.notes if settings.modality or settings.participant_label else self.problems).append(message)
+
     def stop_if_problems(self) -> None:
         """Raise every problem so far as one error."""
         if problems := list(dict.fromkeys(self.problems)):
             rest = [f"... and {len(problems) - MOST_SHOWN} more."] * (len(problems) > MOST_SHOWN)
             raise InputError("\n".join(problems[:MOST_SHOWN] + rest))
+
+
+def check_selection(found: list[Entities], what: str, settings: Settings, findings: Findings) -> None:
+    """Every participant, session and task that the settings name must have turned up."""
+    for key, labels in settings.selection().items():
+        if unmatched := sorted(set(labels) - {entities.get(key) for entities in found}):
+            findings.problems.append(f"Found no {what} for {listing(f'{key}-{label}' for label in unmatched)}.")

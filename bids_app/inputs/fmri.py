@@ -29,12 +29,12 @@ def resolve_fmri(raw: Dataset, preprocessed: Dataset, settings: Settings, findin
     images = choose_images(preprocessed, settings)
     for bold in raw.runs("bold", IMAGES):
         if not any(Entities.of(bold).without("echo", "part").covers(Entities.of(image)) for image in images):
-            findings.notes.append(f"Left out {bold.name}: {preprocessed.root} has no preprocessed image of it.")
+            findings.notes.append(f"Left out {bold.name}: {preprocessed.root} has no image of it in the chosen space.")
 
     runs, labels = [], set()
     for image in images:
         entities = Entities.of(image)
-        events_file = raw.nearest("events.tsv", entities)
+        events_file = raw.nearest("events.tsv", entities, "func")
         if is_rest(entities) or not events_file:
             findings.notes.append(f"Left out {image.name}: {'resting state' if is_rest(entities) else 'no events'}.")
             continue
@@ -101,11 +101,6 @@ def _run(
     if not confounds_file and settings.confounds != ("none",):
         findings.notes.append(f"{image.name} has no confounds table, so its GLM has no motion regressors.")
     late = int((events.onsets_s >= (n_volumes - 1) * tr + start_s).sum())
-    if late > len(events.onsets_s) / 2:
-        raise InputError(
-            f"The onsets in {events_file} run from {events.onsets_s.min():g} to {events.onsets_s.max():g}, but the "
-            f"run lasts {n_volumes * tr:g} s. Onsets must be in seconds."
-        )
     if late:
         findings.notes.append(f"{events_file.name}: {late} events start after the last volume, and are left out.")
     try:
@@ -140,7 +135,7 @@ def _check_grid(path: Path, shape: tuple[int, ...], affine: Floats, series: Seri
 def _check_no_volumes_dropped(image: Path, n_volumes: int, raw: Dataset) -> None:
     """Onsets count from the raw run's first volume, and nothing records which volumes a pipeline removed."""
     for extension in IMAGES:
-        source = raw.nearest(f"bold{extension}", Entities.of(image))
+        source = raw.nearest(f"bold{extension}", Entities.of(image), "func")
         if source and source.exists() and source.stat().st_size and (n_raw := _load(source).shape[-1]) != n_volumes:
             raise InputError(
                 f"{image.name} has {n_volumes} volumes and {source.name} has {n_raw}, so the onsets may not fit it. "
@@ -150,14 +145,16 @@ def _check_no_volumes_dropped(image: Path, n_volumes: int, raw: Dataset) -> None
 
 def _mask_file(preprocessed: Dataset, entities: Entities) -> Path | None:
     wanted = entities.having(desc="brain")
-    masks = (path for extension in IMAGES for path in preprocessed.applicable(f"mask{extension}", wanted))
+    masks = (path for extension in IMAGES for path in preprocessed.applicable(f"mask{extension}", wanted, "func"))
     same_space = [path for path in masks if Entities.of(path).get("space") == entities.get("space")]
     return same_space[-1] if same_space else None
 
 
 def _confounds_file(preprocessed: Dataset, entities: Entities) -> Path | None:
     endings = ("timeseries.tsv", "regressors.tsv", "desc-confounds.tsv", "confounds.tsv")
-    return next(filter(None, (preprocessed.nearest(e, entities.having(desc="confounds")) for e in endings)), None)
+    return next(
+        filter(None, (preprocessed.nearest(e, entities.having(desc="confounds"), "func") for e in endings)), None
+    )
 
 
 def _read_confounds(path: Path, n_volumes: int, settings: Settings) -> tuple[list[str], Floats]:
@@ -175,10 +172,10 @@ def _read_events(path: Path, settings: Settings) -> tuple[Events, dict[str, int]
     table = read_table(path)
     if not table.rows:
         return Events(np.empty(0), np.empty(0), ()), {}, set()
-    labels = table.text(table.require(settings.condition_column, way_out="Choose one with --condition-column."))
+    labels = table.text(
+        table.require(settings.condition_column, way_out="Choose one with --condition-column, or another --task.")
+    )
     onsets, durations = (table.numbers(table.require(name)) for name in ("onset", "duration"))
-    if (durations < 0).any():
-        raise InputError(f"{path}, line {table.lines[np.argmax(durations < 0)]}: a duration cannot be negative.")
     if settings.condition_pattern:
         matches = (re.search(settings.condition_pattern, label) for label in labels)
         labels = [(match[min(1, match.re.groups)] or "") if match else "" for match in matches]

@@ -31,13 +31,14 @@ def resolve_ieeg(raw: Dataset, paths: list[Path], settings: Settings, findings: 
     runs = []
     for path in paths:
         with findings.checking():
-            events_file = raw.nearest("events.tsv", Entities.of(path))
+            events_file = raw.nearest("events.tsv", Entities.of(path), "ieeg")
             events = read_table(events_file) if events_file else None
             if transcript:
                 start = transcript_start(settings.transcript_start, events)
-                runs.append(_run(path, Words(transcript.text, transcript.onsets_s + start), raw, settings))
+                shifted = Words(transcript.text, transcript.onsets_s + start)
+                runs.append(_run(path, shifted, settings.transcript, start, raw, settings))
             elif words := events and words_of_events(events):
-                runs.append(_run(path, words, raw, settings))
+                runs.append(_run(path, words, events_file, 0, raw, settings))
             else:
                 findings.notes.append(f"Left out {path.name}: its events have no `word` column. See --transcript.")
 
@@ -49,12 +50,13 @@ def resolve_ieeg(raw: Dataset, paths: list[Path], settings: Settings, findings: 
     return units
 
 
-def _run(path: Path, words: Words, dataset: Dataset, settings: Settings) -> IeegRun:
+def _run(
+    path: Path, words: Words, words_file: Path | None, start_s: float, dataset: Dataset, settings: Settings
+) -> IeegRun:
     entities, files = Entities.of(path), recording_files(path)
-    raw = open_raw(str(dataset.root), files)
+    raw = open_raw(files)
     sfreq, duration = raw.info["sfreq"], raw.n_times / raw.info["sfreq"]
-    channels_file = dataset.nearest("channels.tsv", entities)
-    words_file = settings.transcript or dataset.nearest("events.tsv", entities)
+    channels_file = dataset.nearest("channels.tsv", entities, "ieeg")
     try:
         channels = brain_channels(raw, channels_file)
         line_freq = settings.line_freq or positive_field(dataset.metadata("ieeg", entities), "PowerLineFrequency")
@@ -70,16 +72,15 @@ def _run(path: Path, words: Words, dataset: Dataset, settings: Settings) -> Ieeg
     except InputError as error:
         raise InputError(f"{path.name}: {error}") from error
     recording = BidsRecording(
-        str(dataset.root),
         files,
         tuple(channels),
         tuple(channels.values()),
         sfreq,
         int(raw.n_times),
         line_freq,
-        bad_spans(raw, words.text),
+        bad_spans(raw, path, words.text),
     )
-    return IeegRun(entities, recording, words, tuple(filter(None, (path, channels_file, words_file))))
+    return IeegRun(entities, recording, words, start_s, tuple(filter(None, (path, channels_file, words_file))))
 
 
 def _check_joinable(runs: list[IeegRun], settings: Settings) -> None:

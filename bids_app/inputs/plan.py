@@ -1,14 +1,15 @@
 """The checked records that the participant level is built from."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from bids_app.names import Entities
-from pipelines.arrays import Floats
 from pipelines.fmri.records import Series
+from pipelines.graph import Recipe
 from pipelines.ieeg.records import Recording, Words
-from pipelines.language.workflow import LanguageModel
+from pipelines.language.rdms import ModelRdms
 
 
 @dataclass(frozen=True)
@@ -31,19 +32,35 @@ class FmriUnit:
 
 
 @dataclass(frozen=True)
-class ModelRdm:
-    """A model's distances between one task's conditions."""
+class Model:
+    """What every model has."""
 
     label: str
-    conditions: tuple[str, ...]
-    values: Floats
-    source: Path
-    key: str  # changes with the source's content
+    identity: Mapping[str, Any]  # the settings that make it what it is
+    sources: tuple[Path, ...]
+    family: str | None = field(default=None, kw_only=True)
 
-    def among(self, conditions: tuple[str, ...]) -> Floats:
-        """The distances between some of the conditions, in their order."""
-        index = [self.conditions.index(condition) for condition in conditions]
-        return self.values[index][:, index]
+
+@dataclass(frozen=True)
+class RdmModel(Model):
+    """An fMRI model: its distances between one task's conditions, or the recipe for them."""
+
+    rdms: ModelRdms | Recipe
+
+
+@dataclass(frozen=True)
+class WordModel(Model):
+    """An iEEG model: the recipe for the `Embeddings` of any run's words."""
+
+    embed: Callable[[tuple[str, ...]], Recipe]
+
+
+@dataclass(frozen=True)
+class TaskModels:
+    """The fMRI models of one task."""
+
+    conditions: tuple[str, ...]  # of all its participants, sorted
+    models: tuple[RdmModel, ...]
 
 
 @dataclass(frozen=True)
@@ -53,6 +70,7 @@ class IeegRun:
     entities: Entities
     recording: Recording
     words: Words
+    start_s: float  # where the transcript starts in the recording
     sources: tuple[Path, ...]  # the recording first
 
 
@@ -69,9 +87,9 @@ class Plan:
     """Everything that the participant level will do."""
 
     fmri: tuple[FmriUnit, ...]
-    rdms: dict[Entities, list[ModelRdm]]  # by task
+    tasks: dict[Entities, TaskModels]
     ieeg: tuple[IeegUnit, ...]
-    language_models: tuple[LanguageModel, ...]
+    word_models: tuple[WordModel, ...]
     datasets: dict[str, Path]  # by the name that sidecars cite them under
 
     def summary(self) -> list[str]:
@@ -82,7 +100,7 @@ class Plan:
             f"{sum(len(run.words.text) for run in unit.runs)} words"
             for unit in self.ieeg
         ]
-        labels = [rdm.label for rdms in self.rdms.values() for rdm in rdms] + [m.label for m in self.language_models]
+        labels = [m.label for task in self.tasks.values() for m in task.models] + [m.label for m in self.word_models]
         return lines + [f"Models: {', '.join(dict.fromkeys(labels))}"] * bool(labels)
 
 

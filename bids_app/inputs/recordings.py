@@ -24,7 +24,6 @@ BRAIN_KINDS = ("ecog", "seeg")
 class BidsRecording:
     """A `Recording` in a BIDS dataset."""
 
-    root: str
     files: tuple[Path, ...]  # the header first, then any files that hold its samples
     channels: tuple[str, ...]
     kinds: tuple[str, ...]
@@ -35,7 +34,7 @@ class BidsRecording:
 
     def read(self, channels: slice) -> Floats:
         """The voltage of some of the channels, as (channels, samples)."""
-        raw = open_raw(self.root, self.files)
+        raw = open_raw(self.files)
         picks = [raw.ch_names.index(name) for name in self.channels[channels]]
         return raw.get_data(picks, verbose="error")
 
@@ -48,20 +47,20 @@ def recording_files(path: Path) -> tuple[Path, ...]:
     return tuple(map(require_file, (path, *(file for file in others if file.is_symlink() or file.exists()))))
 
 
-def open_raw(root: str, files: tuple[Path, ...]) -> Any:
+def open_raw(files: tuple[Path, ...]) -> Any:
     """The recording as an MNE `Raw` whose samples stay on disk."""
-    return _open_raw(root, files[0], digest((files, files[0].parent)))
+    return _open_raw(files[0], digest((files, files[0].parent)))
 
 
 @lru_cache(maxsize=1)
-def _open_raw(root: str, path: Path, state_of_files: str) -> Any:
+def _open_raw(path: Path, state_of_files: str) -> Any:
     import mne_bids
 
     # mne-bids puts a lock file beside each sidecar that it reads, and the dataset must not be written to.
     no_locks = patch("mne_bids._fileio._get_lock_context", lambda *_, **__: nullcontext(nullcontext()))
     try:
         with no_locks, warnings.catch_warnings(action="ignore"):
-            location = mne_bids.get_bids_path_from_fname(path, check=False).update(root=root)
+            location = mne_bids.get_bids_path_from_fname(path, check=False)
             return mne_bids.read_raw_bids(location, on_ch_mismatch="warn", verbose="error")
     except Exception as error:  # MNE's readers raise errors of many kinds
         raise InputError(f"{path} or its sidecars cannot be read: {' '.join(str(error).split())}") from error
@@ -77,8 +76,8 @@ def brain_channels(raw: Any, channels_file: Path | None) -> dict[str, str]:
         raise InputError("There is no channels.tsv to say which channels are good ECoG or sEEG.")
     table = read_table(channels_file)
     names, kinds = (table.text(table.require(column)) for column in ("name", "type"))
-    status = table.find("status")
-    bad = {name for name, row in zip(names, table.rows, strict=True) if status and row[status].lower() == "bad"}
+    status = table.text(column) if (column := table.find("status")) is not None else ()
+    bad = {name for name, state in zip(names, status, strict=False) if state.lower() == "bad"}
     good = {n: k.lower() for n, k in zip(names, kinds, strict=True) if k.lower() in BRAIN_KINDS and n not in bad}
     if absent := [name for name in good if name not in raw.ch_names]:
         raise InputError(
@@ -89,9 +88,17 @@ def brain_channels(raw: Any, channels_file: Path | None) -> dict[str, str]:
     return {name: good[name] for name in raw.ch_names if name in good}
 
 
-def bad_spans(raw: Any, words: tuple[str, ...]) -> Floats:
-    """The stretches that MNE counts as bad. An event named after a spoken word, such as "badly", is not one."""
-    notes, spoken = raw.annotations, set(words)
-    bad = np.array([text.lower().startswith("bad") and text not in spoken for text in notes.description], bool)
-    starts = notes.onset[bad] - raw.first_time
-    return np.column_stack([starts, starts + np.nan_to_num(notes.duration[bad])])
+def bad_spans(raw: Any, path: Path, words: tuple[str, ...]) -> Floats:
+    """The stretches that the events or the recording itself mark as bad. The spoken word "badly" marks none."""
+    import mne
+
+    sources, spoken = [raw], set(words)
+    if path.suffix not in (".nwb", ".mefd"):  # mne-bids replaces a file's own marks with the events
+        sources.append(mne.io.read_raw(path, verbose="error"))
+    spans = {
+        (start := mark["onset"] - source.first_time, start + np.nan_to_num(mark["duration"]))
+        for source in sources
+        for mark in source.annotations
+        if (name := mark["description"].removeprefix("Comment/")).lower().startswith("bad") and name not in spoken
+    }
+    return np.array(sorted(spans), float).reshape(-1, 2)

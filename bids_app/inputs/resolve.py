@@ -1,13 +1,12 @@
 """The resolver: from a dataset and the settings to a checked plan."""
 
 from bids_app.inputs.dataset import IMAGES, Dataset
-from bids_app.inputs.findings import Findings
+from bids_app.inputs.findings import Findings, check_selection
 from bids_app.inputs.fmri import check_searchlight, resolve_fmri
-from bids_app.inputs.models import check_labels, check_varies, resolve_language_models, resolve_rdms
-from bids_app.inputs.plan import FmriUnit, IeegUnit, ModelRdm, Plan, task_of
+from bids_app.inputs.models.catalogue import resolve_models
+from bids_app.inputs.plan import FmriUnit, IeegUnit, Plan, task_of
 from bids_app.inputs.preprocessed import find_preprocessed
 from bids_app.inputs.recordings import EXTENSIONS
-from bids_app.names import Entities, grouped
 from bids_app.settings import Settings, suggestion
 from pipelines.errors import InputError, listing
 
@@ -15,8 +14,6 @@ from pipelines.errors import InputError, listing
 def resolve(settings: Settings, findings: Findings) -> Plan:
     """Check all that can be checked before computing, and raise every problem together."""
     _check_participants(settings)
-    with findings.checking():
-        check_labels(settings)
     raw, datasets = Dataset(settings.bids_dir, settings), {"raw": settings.bids_dir}
     fmri: list[FmriUnit] = []
     ieeg: list[IeegUnit] = []
@@ -40,12 +37,15 @@ def resolve(settings: Settings, findings: Findings) -> Plan:
         if ieeg and settings.permutations:
             findings.problems.append("Electrode selection is not available yet. Use --permutations 0 for iEEG.")
 
-    rdms = _rdms_by_task(fmri, settings, findings)
-    language_models = resolve_language_models(settings, findings) if ieeg else []
+    tasks, word_models = resolve_models(fmri, ieeg, settings, findings)
+    for unit in fmri:
+        if tasks[task_of(unit.entities)].models:
+            with findings.checking(str(unit.entities)):
+                check_searchlight(unit, settings)
     if not findings.problems:
         _check_nothing_is_ignored(settings, fmri, ieeg, findings)
     findings.stop_if_problems()
-    return Plan(tuple(fmri), rdms, tuple(ieeg), tuple(language_models), datasets)
+    return Plan(tuple(fmri), tasks, tuple(ieeg), word_models, datasets)
 
 
 def _check_participants(settings: Settings) -> None:
@@ -61,20 +61,6 @@ def _check_participants(settings: Settings) -> None:
         )
 
 
-def _rdms_by_task(units: list[FmriUnit], settings: Settings, findings: Findings) -> dict[Entities, list[ModelRdm]]:
-    rdms = {}
-    for task, members in grouped(units, lambda unit: task_of(unit.entities)).items():
-        conditions = tuple(sorted({condition for unit in members for condition in unit.conditions}))
-        rdms[task] = resolve_rdms(conditions, settings, findings) if len(conditions) > 2 else []
-        for unit in members if settings.model_rdm or settings.word_vectors else ():
-            with findings.checking(str(unit.entities)):
-                check_searchlight(unit, settings)
-                for rdm in rdms[task]:
-                    with findings.checking():
-                        check_varies(rdm, unit.conditions)
-    return rdms
-
-
 def _check_nothing_is_ignored(
     settings: Settings, fmri: list[FmriUnit], ieeg: list[IeegUnit], findings: Findings
 ) -> None:
@@ -83,18 +69,6 @@ def _check_nothing_is_ignored(
     if not found:
         findings.problems += [*findings.notes, "Found no run to analyse among those selected."]
         return
-    for key, labels in (("sub", settings.participant_label), ("ses", settings.session), ("task", settings.task)):
-        if unmatched := sorted(set(labels) - {entities.get(key) for entities in found}):
-            findings.problems.append(f"Found no run to analyse for {listing(f'{key}-{x}' for x in unmatched)}.")
-    # One settings file may serve jobs that each take one participant or modality.
-    report = findings.notes if settings.modality or settings.participant_label else findings.problems
-    if settings.language_model and fmri:
-        (findings.notes if ieeg or settings.model_rdm or settings.word_vectors else findings.problems).append(
-            "Language models as fMRI models are not available yet: --language-model applies to iEEG alone."
-        )
-    if (settings.model_rdm or settings.word_vectors) and not fmri:
-        report.append("--model-rdm and --word-vectors apply to fMRI, and there is no fMRI run to analyse.")
+    check_selection(found, "run to analyse", settings, findings)
     if settings.transcript and not ieeg:
-        report.append("--transcript applies to iEEG, and there is no iEEG run to analyse.")
-    if fmri and not (settings.model_rdm or settings.word_vectors):
-        findings.notes.append("fMRI gets betas only. For searchlight maps, add --model-rdm or --word-vectors.")
+        findings.unused("--transcript applies to iEEG, and there is no iEEG run to analyse.", settings)

@@ -29,21 +29,30 @@ class Result:
 
 def find_results(pattern: str, settings: Settings, findings: Findings) -> list[Result]:
     """The selected participants' files that match `pattern`, such as `func/*_statmap.nii.gz`."""
-    chosen = {"sub": settings.participant_label, "ses": settings.session, "task": settings.task}
+    chosen = settings.selection()
     results = []
     for path in sorted(
         path for level in ("sub-*", "sub-*/ses-*") for path in settings.output_dir.glob(f"{level}/{pattern}")
     ):
         entities = Entities.of(path)
-        if path.name.startswith(".") or any(
-            labels and entities.get(key) not in labels for key, labels in chosen.items()
-        ):
+        if path.name.startswith(".") or any(entities.get(key) not in labels for key, labels in chosen.items()):
             continue
         with findings.checking():
             if not sidecar_of(path).exists():
                 raise InputError(f"{path.name} has no sidecar, so it is not finished. Run its participant again.")
             results.append(Result(path, entities, read_json(sidecar_of(path))))
+            _check_current(results[-1], settings.output_dir)
     return results
+
+
+def _check_current(result: Result, root: Path) -> None:
+    for uri, key in result.sidecar["RunKeys"].items():
+        source = sidecar_of(root / uri.removeprefix("bids::"))
+        if source.exists() and read_json(source)["RunKeys"][uri] != key:
+            raise InputError(
+                f"{result.path.name} is out of date: {source.stem} has since been computed from other input or "
+                "settings. Run the participant level again with that model, or delete its files."
+            )
 
 
 def shared_settings(results: list[Result], apart_from: Iterable[str] = ()) -> dict[str, Any]:

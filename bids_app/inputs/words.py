@@ -11,6 +11,7 @@ from bids_app.inputs.text import composed, not_utf8, require_file
 from bids_app.settings import suggestion
 from pipelines.errors import InputError, listing
 from pipelines.ieeg.records import Words
+from pipelines.language.lexicon import plain_text
 
 WORD_COLUMNS = ("word", "words", "item", "text")
 ONSET_COLUMNS = ("onset", "start", "onset_s", "start_s", "start_time", "xmin", "tmin")
@@ -70,9 +71,10 @@ def _from_table(table: Table, word_column: int, onset_column: int) -> Words:
 
 
 def _words(text: Iterable[str], onsets_s: ArrayLike) -> Words:
-    # Word processors curl apostrophes, and a model would take the curled one for a rare token.
-    plain = (composed(word).replace("\N{RIGHT SINGLE QUOTATION MARK}", "'") for word in text)
-    return Words(tuple(plain), np.array(onsets_s, float))
+    # A table with a row for each token repeats a word and its onset.
+    words = [(plain_text(word), onset) for word, onset in zip(text, np.array(onsets_s, float), strict=True)]
+    once = [(word, onset) for n, (word, onset) in enumerate(words) if not n or (word, onset) != words[n - 1]]
+    return Words(tuple(word for word, _ in once), np.array([onset for _, onset in once]))
 
 
 def _first_out_of_order(words: Words) -> int | None:

@@ -1,18 +1,20 @@
 """Steps that write fMRI results."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from nibabel.affines import apply_affine
 
-from bids_app.inputs.plan import ModelRdm
-from bids_app.outputs.writer import Derivative, save_rows
+from bids_app.outputs.models import RDM, at_layer
+from bids_app.outputs.writer import Derivative
 from pipelines.arrays import Floats
 from pipelines.fmri.images import unmask, write_image
-from pipelines.fmri.workflow import Betas
+from pipelines.fmri.workflow import Betas, Maps
 from pipelines.graph import Job
+from pipelines.language.rdms import ModelRdms
 
 MAP = "statmap.nii.gz"
 
@@ -41,20 +43,24 @@ def write_betas(job: Job, target: Derivative, betas: Betas, affine: Floats, fact
     )
 
 
-def write_rdm(job: Job, target: Derivative, rdm: ModelRdm) -> list[Path]:
-    """A model's RDM as used, in the form that --model-rdm reads."""
-    rows = [("condition", *rdm.conditions), *((c, *row) for c, row in zip(rdm.conditions, rdm.values, strict=True))]
-    metadata = {"condition": {"Description": "The row's condition. Each other column holds the distance to one."}}
-    return target.write("rdm.tsv", lambda path: save_rows(path, rows), metadata)
-
-
-def write_searchlight(
-    job: Job, targets: tuple[Derivative, ...], maps: Path, affine: Floats, conditions: tuple[str, ...]
+def write_maps(
+    job: Job,
+    target: Derivative,
+    maps: Maps,
+    tables: tuple[Derivative, ...],
+    models: list[ModelRdms],
+    affine: Floats,
+    conditions: tuple[str, ...],
 ) -> list[Path]:
-    """A map for each model."""
+    """A map for each model and layer. `tables` says where each model's RDMs are."""
     metadata = {"Description": "Fisher z of the correlation between neural and model RDMs.", "Conditions": conditions}
-    volumes = np.load(maps)
-    return [path for n, target in enumerate(targets) for path in write_map(target, volumes[..., n], affine, metadata)]
+    volumes, written = np.load(maps.file), []
+    for index, (model, layer) in enumerate(maps.keys):
+        table = at_layer(tables[model], layer)
+        settings = {**target.settings, "model": {**table.settings, **models[model].identity}}
+        own = replace(target, sources=(*target.sources, table.uri(RDM)), settings=settings)
+        written += write_map(own.having(**table.entities, stat="fisherz"), volumes[..., index], affine, metadata)
+    return written
 
 
 def write_clusters(

@@ -6,12 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from bids_app.outputs.models import word_model_facts
 from bids_app.outputs.writer import Columns, Derivative
 from pipelines.graph import Job
 from pipelines.ieeg.peaks import Peaks
 from pipelines.ieeg.workflow import Encoding, Power
 from pipelines.language.workflow import Embeddings
 from pipelines.parallel import slices
+
+POWER = "ieeg.vhdr"
 
 
 def write_power(job: Job, target: Derivative, power: Power, line_freq: float) -> list[Path]:
@@ -54,33 +57,17 @@ def write_power(job: Job, target: Derivative, power: Power, line_freq: float) ->
         "iEEGReference": "common average within each channel type",
         "ChannelsLeftOutAsFlat": power.flat_channels,
     }
-    return target.write_table("channels.tsv", channels) + target.write("ieeg.vhdr", save, metadata)
+    return target.write_table("channels.tsv", channels) + target.write(POWER, save, metadata)
 
 
-def model_facts(embeddings: list[Embeddings]) -> dict[str, Any]:
-    """A model's size, and its perplexity on some texts, weighted by token."""
-    texts = {text.text: {"Tokens": text.tokens_scored, "Surprisal": text.surprisal} for text in embeddings}
-    return {
-        "Parameters": embeddings[0].n_parameters,
-        "Layers": embeddings[0].n_layers,
-        "ContextTokens": embeddings[0].window,
-        "Perplexity": perplexity(texts),
-        "Texts": texts,
-    }
-
-
-def perplexity(texts: dict[str, dict[str, float]]) -> float:
-    """From each text's number of scored tokens and their summed surprisal."""
-    surprisal, tokens = (sum(text[key] for text in texts.values()) for key in ("Surprisal", "Tokens"))
-    return float(np.exp(surprisal / tokens))
-
-
-def write_features(job: Job, target: Derivative, embeddings: list[Embeddings]) -> list[Path]:
-    """What a language model is, and how well it predicts the task's words."""
-    return target.write("features.json", None, model_facts(embeddings))
-
-
-def write_encoding(job: Job, target: Derivative, encoding: Encoding, embeddings: list[Embeddings]) -> list[Path]:
+def write_encoding(
+    job: Job,
+    target: Derivative,
+    encoding: Encoding,
+    embeddings: list[Embeddings],
+    family: str | None,
+    facts: dict[str, Any],
+) -> list[Path]:
     """Every score, and each electrode's peak."""
     import xarray as xr
 
@@ -102,7 +89,8 @@ def write_encoding(job: Job, target: Derivative, encoding: Encoding, embeddings:
             "fold": np.arange(r.shape[3]),
         },
     )
-    facts = {"WordsUsed": encoding.words_used, "WordsDropped": encoding.words_dropped, "Model": model_facts(embeddings)}
+    facts = facts | {"WordsUsed": encoding.words_used, "WordsDropped": encoding.words_dropped}
+    facts["Model"] = word_model_facts(embeddings, family)
     columns: Columns = {
         "name": (encoding.electrodes, "The electrode."),
         "layer": (layers[peaks.layer], "The layer of the peak; 0 is the embedding output."),

@@ -8,14 +8,16 @@ import numpy as np
 
 from bids_app.inputs.tables import read_table
 from bids_app.inputs.text import read_json
-from bids_app.outputs.ieeg import perplexity
+from bids_app.outputs.models import pooled_facts
 from bids_app.outputs.writer import Derivative, sidecar_of
 from pipelines.graph import Job
 
 COLUMNS = {
     "model": "The language model's label.",
+    "family": "Its family.",
     "parameters": "Its number of parameters.",
     "perplexity": "Its perplexity on the participants' words, weighted by token.",
+    "perplexity_at_stride": "The same at --perplexity-stride.",
     "r": "Mean over electrodes of the peak r. It grows with the number of layers even on noise.",
     "r_heldout": "Mean over electrodes of r at a peak chosen without the test words.",
     "best_layer_percent": "Mean over electrodes of 100 x the peak's layer / the model's layers.",
@@ -28,24 +30,26 @@ def write_scaling(
     job: Job, target: Derivative, peaks: Mapping[str, tuple[Path, ...]], participants: tuple[str, ...]
 ) -> list[Path]:
     """A row for each model, from the smallest up. `peaks` holds each model's peaks tables."""
-    rows = sorted((_row(label, files) for label, files in peaks.items()), key=lambda row: row["parameters"])
+    rows = sorted((_row(label, files) for label, files in peaks.items()), key=lambda row: row["parameters"] or 0)
     columns = {name: ([row[name] for row in rows], description) for name, description in COLUMNS.items()}
     return target.write_table("scaling.tsv", columns, {"Participants": participants})
 
 
 def _row(label: str, files: tuple[Path, ...]) -> dict[str, Any]:
-    models = [read_json(sidecar_of(file))["Model"] for file in files]
+    model = pooled_facts([read_json(sidecar_of(file))["Model"] for file in files])
     tables = map(read_table, files)
     peaks = np.vstack([table.numbers(map(table.require, ("r", "r_heldout", "layer", "lag"))) for table in tables])
     peaks = peaks[np.isfinite(peaks).all(axis=1)]
     r, r_heldout, layer, lag = peaks.mean(axis=0)
     return {
         "model": label,
-        "parameters": models[0]["Parameters"],
-        "perplexity": perplexity({key: text for model in models for key, text in model["Texts"].items()}),
+        "family": model["Family"],
+        "parameters": model.get("Parameters"),
+        "perplexity": model.get("Perplexity"),
+        "perplexity_at_stride": model.get("PerplexityAtStride"),
         "r": r,
         "r_heldout": r_heldout,
-        "best_layer_percent": 100 * layer / models[0]["Layers"],
+        "best_layer_percent": 100 * layer / model["Layers"] if model["Layers"] else None,
         "best_lag": lag,
         "electrodes": len(peaks),
     }

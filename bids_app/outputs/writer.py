@@ -29,6 +29,8 @@ class Derivative:
     entities: Entities
     sources: tuple[str, ...] = ()  # BIDS URIs
     settings: Mapping[str, Any] = field(default_factory=dict)
+    # A key to each run's input and settings. A result whose runs have been computed anew is out of date.
+    run_keys: Mapping[str, str] = field(default_factory=dict)
 
     def having(self, **labels: str | None) -> "Derivative":
         """The same, with more entities."""
@@ -56,6 +58,7 @@ class Derivative:
             "Sources": list(self.sources),
             "Settings": dict(self.settings),
             "SettingsHash": digest(self.settings),
+            **({"RunKeys": dict(self.run_keys)} if self.run_keys else {}),
             "CortexiconVersion": version("cortexicon"),
         }
         with _staging(path.parent) as staging:

@@ -39,8 +39,13 @@ def design_matrix(
     """
     times = np.arange(n_volumes) * tr + (tr / 2 if start_s is None else start_s)
     inside = events.onsets_s < times[-1]
-    if not inside.any():
-        raise InputError(f"No event starts within the run's {n_volumes * tr:g} s.")
+    if inside.sum() < max(1, len(inside) / 2):
+        raise InputError(
+            f"The onsets run from {events.onsets_s.min(initial=np.inf):g} to {events.onsets_s.max(initial=0):g}, but "
+            f"the run lasts {n_volumes * tr:g} s. Onsets must be in seconds."
+        )
+    if (events.durations_s < 0).any():
+        raise InputError(f"The event at {events.onsets_s[events.durations_s.argmin()]:g} s has a negative duration.")
     conditions, index = np.unique(np.array(events.conditions)[inside], return_inverse=True)
     responses = _responses(times[:, None] - events.onsets_s[inside], events.durations_s[inside])
     regressors = responses @ (index[:, None] == np.arange(len(conditions)))

@@ -57,10 +57,10 @@ def fit_betas(
         confounds = fill_gaps(np.asarray(confounds, np.float64).reshape(len(confounds), -1))
         if len(confounds) != len(bold):
             raise InputError(f"The confounds have {len(confounds)} rows for {len(bold)} volumes.")
-    events = events.dropna(subset=["onset", "trial_type"])
+    events = events.replace("n/a", np.nan).dropna(subset=["onset", "trial_type"]).convert_dtypes()
     trials = Events(
         events["onset"].to_numpy(float),
-        np.nan_to_num(events["duration"].to_numpy(float)),
+        events["duration"].to_numpy(float, na_value=0),
         tuple(map(str, events["trial_type"])),
     )
     design = design_matrix(trials, len(bold), tr, confounds, start_s, high_pass_s)

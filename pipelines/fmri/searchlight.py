@@ -6,8 +6,10 @@ import numpy as np
 
 from pipelines.arrays import Bools, Floats, Indices
 from pipelines.errors import InputError, listing
+from pipelines.fmri.comparison import Comparison
 from pipelines.fmri.distances import DISTANCES, Design
 from pipelines.fmri.spheres import make_grid
+from pipelines.language.rdms import varies
 from pipelines.options import Distance, SearchlightOptions
 from pipelines.parallel import Progress, map_blocks
 
@@ -36,6 +38,7 @@ def searchlight(
         Voxels are those of the mask, in C order. A voxel that is constant or not finite leaves the mask.
     mask : 3-D bool
     models : (n_models, n_conditions, n_conditions)
+        A pair that is NaN is left out for that model.
     radius
         In voxels, inclusive.
     noise : (n_voxels,)
@@ -52,19 +55,9 @@ def searchlight(
             "betas must be (runs, conditions, voxels) and models (models, conditions, conditions); "
             f"they are {betas.shape} and {models.shape}."
         )
-    vectors = models[:, *np.triu_indices(betas.shape[1], 1)]
-    if betas.shape[1] < 3 or not (np.ptp(vectors, axis=1) > 0).all():
-        raise InputError("Each model needs 3 or more conditions, and finite distances that are not all equal.")
-    vectors -= vectors.mean(axis=1, keepdims=True)
-    unit_models = (vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).T.astype(np.float32)
-
-    def fisher_z(rdms: Floats) -> Floats:
-        rdms -= rdms.mean(axis=1, keepdims=True)
-        with np.errstate(invalid="ignore", divide="ignore"):
-            r = rdms @ unit_models / np.sqrt(np.vecdot(rdms, rdms))[:, None]
-        # A perfect match would give an infinite z, which no group test can use.
-        return np.arctanh(r.clip(-1 + 1e-7, 1 - 1e-7))
-
+    if not all(map(varies, models)):
+        raise InputError("Each model needs 3 or more conditions, and distances that are not all equal.")
+    fisher_z = Comparison(models)
     design = Design(noise, max_splits, seed, threads)
     return map_spheres(fisher_z, betas, mask, radius, distance, design, progress).T
 

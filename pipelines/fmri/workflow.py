@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from math import prod
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -11,10 +12,9 @@ from pipelines.errors import InputError
 from pipelines.fmri import glm
 from pipelines.fmri.images import read_mask, read_on_grid, read_series, unmask
 from pipelines.fmri.records import Series
-from pipelines.graph import Graph, Job, Step
+from pipelines.graph import GB, Graph, Job, Recipe, Step
+from pipelines.language.rdms import ModelRdms, varies
 from pipelines.options import ClusterOptions, SearchlightOptions
-
-GB = 2**30
 
 
 @dataclass(frozen=True)
@@ -69,33 +69,52 @@ def gather_betas(runs: list[Betas], conditions: tuple[str, ...]) -> tuple[Floats
     return betas, mask, noise
 
 
+@dataclass(frozen=True)
+class Maps:
+    """Searchlight maps. The file holds Fisher z as (x, y, z, maps)."""
+
+    file: Path
+    keys: tuple[tuple[int, int | None], ...]  # each map's model, by its place in the list, and layer
+
+
 def add_searchlight(
     graph: Graph,
     name: str,
     runs: list[Step],
     shape: tuple[int, ...],
     conditions: tuple[str, ...],
-    rdms: Floats,
+    models: list[ModelRdms | Recipe],
+    places: tuple[int, ...],
     options: SearchlightOptions,
     seed: int,
 ) -> Step:
-    """A step that gives a file of Fisher z, as (x, y, z, models)."""
-    arguments = {"runs": runs, "conditions": conditions, "rdms": rdms, "options": options, "seed": seed}
+    """A step that gives `Maps`. `places` are those of the conditions in the models' RDMs."""
+    arguments: dict[str, Any] = {"runs": runs, "conditions": conditions, "models": models, "places": places}
+    arguments |= {"options": options, "seed": seed}
     mem_gb = 0.5 + 6 * len(runs) * len(conditions) * prod(shape[:3]) / GB
     return graph.add(f"{name}_searchlight", f"{name}: searchlight", _search, arguments, graph.nprocs, mem_gb)
 
 
 def _search(
-    job: Job, runs: list[Betas], conditions: tuple[str, ...], rdms: Floats, options: SearchlightOptions, seed: int
-) -> Path:
+    job: Job,
+    runs: list[Betas],
+    conditions: tuple[str, ...],
+    models: list[ModelRdms],
+    places: tuple[int, ...],
+    options: SearchlightOptions,
+    seed: int,
+) -> Maps:
     from pipelines.fmri.searchlight import searchlight
 
+    every = {(n, layer): rdm[np.ix_(places, places)] for n, m in enumerate(models) for layer, rdm in m.by_layer.items()}
+    rdms = {key: rdm for key, rdm in every.items() if varies(rdm)}
+    if not rdms:
+        raise InputError("No model has distances that differ between these conditions.")
     betas, mask, noise = gather_betas(runs, conditions)
-    maps = searchlight(
-        betas, mask, rdms, **vars(options), noise=noise, seed=seed, threads=job.threads, progress=job.progress
-    )
+    running: dict[str, Any] = {"noise": noise, "seed": seed, "threads": job.threads, "progress": job.progress}
+    maps = searchlight(betas, mask, np.stack(list(rdms.values())), **vars(options), **running)
     np.save(file := job.folder / "maps.npy", unmask(maps, mask))
-    return file
+    return Maps(file, tuple(rdms))
 
 
 def add_cluster_test(

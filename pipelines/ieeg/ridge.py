@@ -17,7 +17,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from array_api_compat import array_namespace, device
+from array_api_compat import array_namespace, device, is_array_api_obj
 
 from pipelines.errors import InputError
 from pipelines.ieeg.timescales import energies, haar_details, n_octaves, with_rest
@@ -50,6 +50,7 @@ def encode(features: Array, targets: Array, folds: int = RidgeOptions.folds, *, 
     (n_folds, n_targets)
         Pearson r.
     """
+    features, targets = (x if is_array_api_obj(x) else np.asarray(x) for x in (features, targets))
     return cross_validate(features, targets, replace(RidgeOptions(), folds=folds), threads).r
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from pipelines.arrays import Bools, Floats
 from pipelines.errors import InputError
-from pipelines.graph import Graph, Job, Step
+from pipelines.graph import GB, Graph, Job, Recipe, Step
 from pipelines.ieeg.lags import lag_times, usable_words, window_means, window_starts
 from pipelines.ieeg.peaks import find_peaks
 from pipelines.ieeg.records import Recording
@@ -18,7 +18,6 @@ from pipelines.language.workflow import Embeddings
 from pipelines.options import CleaningOptions, LagOptions, PowerOptions, RidgeOptions
 from pipelines.parallel import map_blocks, part, slices
 
-GB = 2**30
 SAMPLES_A_READ = 2**25
 
 
@@ -116,7 +115,7 @@ def add_encoding(
     name: str,
     runs: list[Step],
     onsets_s: list[Floats],
-    embeddings: list[Step],
+    embeddings: list[Recipe],
     n_electrodes: int,
     lags: LagOptions,
     ridge: RidgeOptions,

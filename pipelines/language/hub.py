@@ -1,11 +1,11 @@
-"""Finding a language model, in a folder or on the Hugging Face Hub, without loading it."""
+"""Finding a network, in a folder or on the Hugging Face Hub, without loading it."""
 
 from dataclasses import dataclass
 from pathlib import Path
-
-from huggingface_hub import errors, snapshot_download
+from typing import Any
 
 from pipelines.errors import InputError
+from pipelines.fingerprint import content_key
 
 DESCRIPTIONS = ["*.json", "*.txt", "*.model"]
 WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
@@ -13,45 +13,43 @@ WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """A model's files on this machine."""
+    """A network's files on this machine."""
 
     name: str
-    revision: str | None  # the commit, for a model from the Hub
-    folder: Path
-
-    @property
-    def weights(self) -> list[Path]:
-        """The files of weights, in the safest format that is there."""
-        return next(filter(None, (sorted(self.folder.glob(pattern)) for pattern in WEIGHTS)), [])
+    revision: str  # the commit on the Hub, or a key of a folder's content
+    folder: str
 
 
-def find_checkpoint(name: str) -> Checkpoint:
-    """Find a folder, or fetch `name` or `name@revision`. A model that is in the cache needs no network."""
+def find_checkpoint(name: str, with_weights: bool = True) -> Checkpoint:
+    """Find a folder, or fetch `name` or `name@revision`. What is in the cache needs no network."""
     if Path(name).is_dir():
-        checkpoint = Checkpoint(Path(name).resolve().name, None, Path(name).resolve())
-        if not (checkpoint.folder / "config.json").exists() or not checkpoint.weights:
-            raise InputError(f"{name} does not hold a model: it needs config.json and the weights.")
-        return checkpoint
+        folder = Path(name).resolve()
+        if not _complete(folder, True):
+            raise InputError(f"{name} does not hold a whole model: it needs config.json and the weights.")
+        files = sorted(file for pattern in (*DESCRIPTIONS, *WEIGHTS) for file in folder.glob(pattern))
+        return Checkpoint(folder.name, content_key(*files), str(folder))
     repository, _, revision = name.partition("@")
     for offline in (True, False):
         for weights in WEIGHTS:
-            folder = _snapshot(repository, revision or None, weights, offline)
-            if folder and (checkpoint := Checkpoint(repository, folder.name, folder)).weights:
-                return checkpoint
-    raise InputError(f"{name} has no PyTorch or safetensors weights.")
+            found = _snapshot(repository, revision or None, [*DESCRIPTIONS, *[weights] * with_weights], offline)
+            if found and _complete(found, with_weights):
+                return Checkpoint(repository, found.name, str(found))
+    raise InputError(f"{name} is not a transformers model: it needs config.json, and PyTorch or safetensors weights.")
 
 
-def _snapshot(repository: str, revision: str | None, weights: str, offline: bool) -> Path | None:
+def _complete(folder: Path, with_weights: bool) -> bool:
+    """A download that was cut short leaves some of the shards, which are named as in `00001-of-00003`."""
+    shards = ([file.stem.rpartition("-of-")[2] for file in folder.glob(pattern)] for pattern in WEIGHTS)
+    whole = any(found and (not found[0].isdigit() or len(found) >= int(found[0])) for found in shards)
+    return (folder / "config.json").exists() and (whole or not with_weights)
+
+
+def _snapshot(repository: str, revision: str | None, patterns: list[str], offline: bool) -> Path | None:
+    from huggingface_hub import errors, snapshot_download
+
     try:
-        return Path(
-            snapshot_download(
-                repository,
-                revision=revision,
-                allow_patterns=[*DESCRIPTIONS, weights],
-                ignore_patterns=["*/*"],
-                local_files_only=offline,
-            )
-        )
+        wanted: dict[str, Any] = {"allow_patterns": patterns, "ignore_patterns": ["*/*"]}
+        return Path(snapshot_download(repository, revision=revision, local_files_only=offline, **wanted))
     except errors.GatedRepoError as error:
         raise InputError(
             f"{repository} is gated. Accept its licence at https://huggingface.co/{repository}, "
@@ -63,5 +61,6 @@ def _snapshot(repository: str, revision: str | None, weights: str, offline: bool
         raise InputError(
             f'The model "{repository}"{f" at revision {revision}" if revision else ""} is not a folder, is not in '
             "the cache, and could not be fetched from huggingface.co. Check its spelling (as in "
-            "openai-community/gpt2) and the network; a private model needs HF_TOKEN."
+            "openai-community/gpt2) and the network. For a gated or private model, accept its licence there and "
+            "set HF_TOKEN."
         ) from error

@@ -1,71 +1,174 @@
-"""The step that runs a language model, once for each text."""
+"""The steps that run a model. Each is a recipe, so it runs once however many participants need it."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from pipelines.arrays import Floats
+from pipelines.errors import InputError
 from pipelines.fingerprint import digest
-from pipelines.graph import Graph, Job, Step
+from pipelines.graph import Job
 from pipelines.language.hub import Checkpoint
+from pipelines.language.rdms import ModelRdms, correlation_rdm, difference_rdm
 from pipelines.language.tokens import tokenise
 from pipelines.options import ContextOptions
 
 
 @dataclass(frozen=True)
-class LanguageModel:
-    """A model as the study uses it."""
-
-    label: str
-    checkpoint: Checkpoint
-    layers: tuple[int, ...]
-    options: ContextOptions
-
-
-@dataclass(frozen=True)
 class Embeddings:
-    """One text's vectors, in a (words, dimensions) file for each layer, and facts about the model."""
+    """One text's vectors, in a (words, dimensions) file for each layer."""
 
     files: dict[int, Path]
-    text: str  # a digest of the words
-    n_parameters: int
-    n_layers: int
-    window: int
-    tokens_scored: int
-    surprisal: float  # summed over those tokens
+    facts: dict[str, Any]  # about the model
+    texts: dict[str, dict[str, Any]] = field(default_factory=dict)  # about the text, by its digest
 
 
-def add_embeddings(graph: Graph, model: LanguageModel, words: tuple[str, ...]) -> Step:
-    """Add the extraction, unless another participant has the same words."""
-    arguments = {"checkpoint": model.checkpoint, "layers": model.layers, "options": model.options, "words": words}
-    weights_gb = sum(file.stat().st_size for file in model.checkpoint.weights) / 2**30
-    return graph.add(
-        f"embeddings_{digest(arguments)}",
-        f"{model.label}: vectors of {len(words)} words",
-        _extract,
-        arguments,
-        threads=graph.nprocs,
-        mem_gb=1 + 2 * weights_gb,
-    )
-
-
-def _extract(
-    job: Job, checkpoint: Checkpoint, layers: tuple[int, ...], options: ContextOptions, words: tuple[str, ...]
-) -> Embeddings:
+def _load(job: Job, checkpoint: Checkpoint, options: ContextOptions) -> Any:
     import torch
 
     from pipelines.language.causal import CausalModel
 
     torch.set_num_threads(job.threads)
-    model = CausalModel(checkpoint, options.context_tokens)
+    return CausalModel(checkpoint, options, job.device)
+
+
+def _facts(model: Any) -> dict[str, Any]:
+    return {"Parameters": model.n_parameters, "Layers": model.n_layers, "ContextTokens": model.window}
+
+
+def embed_text(
+    job: Job, checkpoint: Checkpoint, layers: tuple[int, ...], options: ContextOptions, words: tuple[str, ...]
+) -> Embeddings:
+    """A language model's vectors of a running text, written straight to disk, and its surprisal."""
+    from pipelines.language.embedding import embed
+
+    model = _load(job, checkpoint, options)
     tokens = tokenise(words, model.tokenizer)
     files = {layer: job.folder / f"layer-{layer}.npy" for layer in layers}
-    shape = (len(words), model.n_dimensions)
-    vectors = {layer: np.lib.format.open_memmap(file, "w+", np.float32, shape) for layer, file in files.items()}
-    model.embed(tokens, dict(vectors), job.progress)
-    for layer in vectors.values():
-        layer.flush()
+    check = embed(model, tokens, _OnDisk(files, (len(words), model.n_dimensions)), options, job.progress)
     surprisals = model.surprisals(tokens)
-    return Embeddings(
-        files, digest(words), model.n_parameters, model.n_layers, model.window, len(surprisals), surprisals.sum()
-    )
+    about_text = {
+        "Tokens": len(surprisals),
+        "Surprisal": float(surprisals.sum()),
+        "ContextCheck": {
+            "Stride": check.schedule.stride,
+            "Refinements": check.schedule.refinements,
+            "WordsChecked": check.words_checked,
+            "LowestR": check.lowest_r,
+        },
+    }
+    return Embeddings(files, _facts(model), {digest(words): about_text})
+
+
+class _OnDisk(Mapping[int, Floats]):
+    """Layers as files, each mapped only while it is used, so that they never fill the process's memory."""
+
+    def __init__(self, files: dict[int, Path], shape: tuple[int, int]) -> None:
+        self._files = files
+        for file in files.values():
+            np.lib.format.open_memmap(file, "w+", np.float32, shape)
+
+    def __getitem__(self, layer: int) -> Floats:
+        return np.load(self._files[layer], mmap_mode="r+")
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self._files)
+
+    def __len__(self) -> int:
+        return len(self._files)
+
+
+def score_at_stride(
+    job: Job, plain: Embeddings, checkpoint: Checkpoint, options: ContextOptions, words: tuple[str, ...], stride: int
+) -> Embeddings:
+    """Add the surprisal at a stride that all models share."""
+    model = _load(job, checkpoint, options)
+    surprisal = float(model.surprisals(tokenise(words, model.tokenizer), stride).sum())
+    texts = {key: text | {"SurprisalAtStride": surprisal} for key, text in plain.texts.items()}
+    return Embeddings(plain.files, plain.facts | {"Stride": stride}, texts)
+
+
+def store_vectors(job: Job, vectors: Floats | Path, layers: tuple[int, ...], facts: dict[str, Any]) -> Embeddings:
+    """Vectors from elsewhere, as (words, dimensions) or (layers, words, dimensions), as a model's."""
+    stored = np.load(vectors, mmap_mode="r") if isinstance(vectors, Path) else vectors
+    files = {layer: job.folder / f"layer-{layer}.npy" for layer in layers}
+    for layer, file in files.items():
+        values = np.asarray(stored[layer] if stored.ndim == 3 else stored, np.float32)
+        if not np.isfinite(values).all():
+            raise InputError(f"Layer {layer} of {vectors} holds values that are not finite.")
+        np.save(file, values)
+    return Embeddings(files, facts)
+
+
+def language_rdms(
+    job: Job, layers: tuple[int, ...], checkpoint: Checkpoint, options: ContextOptions, texts: tuple[str, ...]
+) -> ModelRdms:
+    """The RDMs of a language model that sees each text alone."""
+    from pipelines.language.embedding import embed_alone
+
+    model = _load(job, checkpoint, options)
+    return _rdms(layers, list(embed_alone(model, texts, layers).values()), _facts(model))
+
+
+def vision_rdms(
+    job: Job, layers: tuple[int, ...], source: Checkpoint | Path, shown: tuple[Any, ...], font: Path | None
+) -> ModelRdms:
+    """The RDMs of a vision network. `shown` holds each condition's text, or the paths of its pictures."""
+    import torch
+
+    from pipelines.language import vision
+
+    torch.set_num_threads(job.threads)
+    network, rows = vision.load_network(source), []
+    drawn = vision.draw_words(shown, font) if isinstance(shown[0], str) else None
+    for index, pictures in enumerate(shown):
+        images = [drawn[index]] if drawn else map(vision.read_picture, pictures)
+        rows.append(vision.activations(network, images, layers))
+        job.progress(index / len(shown))
+    return _rdms(layers, _by_layer(rows), {"Input": "drawn words" if drawn else "pictures"})
+
+
+def speech_rdms(
+    job: Job, layers: tuple[int, ...], checkpoint: Checkpoint, heard: tuple[Any, ...], voice: str
+) -> ModelRdms:
+    """The RDMs of a speech network. `heard` holds each condition's text, or the paths of its recordings."""
+    import torch
+
+    from pipelines.language import speech
+
+    torch.set_num_threads(job.threads)
+    sounds = [
+        [speech.synthesise(one, voice)] if isinstance(one, str) else [*map(speech.read_sound, one)] for one in heard
+    ]
+    seconds = max(speech.PADDED_S, *(len(sound) / speech.RATE for own in sounds for sound in own))
+    network, rows = speech.load_network(checkpoint, seconds), []
+    for own in sounds:
+        states = [network(sound) for sound in own]
+        rows.append([np.mean([state[layer] for state in states], axis=0) for layer in layers])
+        job.progress(len(rows) / len(sounds))
+    facts = {"Input": "synthesised speech" if isinstance(heard[0], str) else "recordings", "PaddedToSeconds": seconds}
+    return _rdms(layers, _by_layer(rows), facts)
+
+
+def frequency_rdms(job: Job, corpus: Path, texts: tuple[str, ...]) -> ModelRdms:
+    """The RDM of log(1 + count), in any case. A text of several words has the mean of theirs."""
+    from pipelines.language.corpus import Fragment, count_words
+    from pipelines.language.lexicon import split_words
+
+    words = [[word.casefold() for word in split_words(text)] for text in texts]
+    sentences = Fragment(corpus, kept=frozenset(word for own in words for word in own))
+    counts = count_words([word.casefold() for word in sentence] for sentence in sentences)
+    logs = np.array([np.log1p([counts[word] for word in own] or [0]).mean() for own in words])
+    facts = {"LogCounts": dict(zip(texts, logs.tolist(), strict=True))}
+    return ModelRdms({None: difference_rdm(logs)}, facts)
+
+
+def _by_layer(rows: list[list[Floats]]) -> Iterable[Floats]:
+    return (np.stack(layer) for layer in zip(*rows, strict=True))
+
+
+def _rdms(layers: tuple[int, ...], vectors: Iterable[Floats], facts: dict[str, Any]) -> ModelRdms:
+    return ModelRdms(dict(zip(layers, map(correlation_rdm, vectors), strict=True)), facts)

@@ -29,7 +29,7 @@ def test_what_was_planted_is_found(demo):
 def test_the_files_are_those_documented(demo):
     results, _ = demo
     files = [path for top in ("sub-01", "sub-11", "models", "group") for path in (results / top).rglob("*.*")]
-    models = ("planted", "unrelated")
+    models = ("planted", "unrelated", "distilgpt2_layer-3")
     assert {str(path.relative_to(results)) for path in files if path.suffix != ".json"} == {
         *(
             f"sub-01/func/sub-01_task-words_run-{run}_{SPACE}_{ending}"

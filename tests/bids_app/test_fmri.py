@@ -143,12 +143,31 @@ def test_every_problem_is_listed_before_anything_is_written(command, bids, out, 
         (["--space", "T1w"], f"only {SPACE}"),
         (["--confounds", "csf"], 'no column "csf"'),
         (["--drop-conditions", "prid"], "Did you mean pride?"),
-        (["--word-vectors", "meaning=x.txt"], "a label of its own"),
+        (["--word-length", "--families", "a=b"], "no model has the label"),
         (["--transcript", "x.tsv"], "no iEEG run"),
     ],
 )
 def test_a_setting_that_cannot_hold_is_refused(command, bids, out, model, options, message):
     assert message in command(bids, out, "participant", *model, *options, code=65)
+
+
+def test_two_models_cannot_share_a_label(command, bids, out, model):
+    assert "a label of its own" in command(bids, out, "participant", *model, f"Meaning={model[1]}", code=65)
+
+
+def test_maps_of_earlier_betas_never_reach_the_group(command, bids, out, model):
+    command(bids, out, "participant", *model)
+    command(bids, out, "participant", "--high-pass-s", 64, "--participant-label", "a")
+    assert "is out of date" in command(bids, out, "group", code=65)
+
+
+def test_events_of_another_datatype_do_not_apply_and_labels_may_hold_a_plus(command, bids, out):
+    (bids / "sub-a/meg").mkdir()
+    (bids / f"{RUN}_events.tsv").rename(bids / f"{RUN}_events.tsv".replace("func", "meg"))
+    assert "no events" in command(bids, out, "participant", "--dry-run")
+    for path in list(bids.rglob(f"*{SPACE}*")):
+        path.rename(str(path).replace(SPACE, "MNIInfant+1"))
+    assert "space-MNIInfant+1: fMRI" in command(bids, out, "participant", "--dry-run")
 
 
 def test_folders_that_would_lose_data_are_refused(command, bids, out):

@@ -102,8 +102,12 @@ def test_a_transcript_can_start_at_an_event(command, bids, out, tmp_path):
     events.write_text("onset\tduration\ttrial_type\n2.5\t0\tstart task\n")
     options = ("--transcript", one(tmp_path / "other", "*_events.tsv"), *QUICK, "--transcript-start")
     assert "Did you mean start task?" in command(bids, out, "participant", *options, "start", code=65)
+    with one(bids, "*.vmrk").open("a") as file:
+        file.write("\nMk2=Bad Interval,,5121,512,0\n")  # in the recording itself, from 10 s to 11 s
     command(bids, out, "participant", *options, "start task")
-    assert sidecar(one(out, "*_peaks.tsv"))["WordsDropped"] == 0
+    facts = sidecar(one(out, "*_peaks.tsv"))
+    assert facts["TranscriptStart"] == [2.5]
+    assert facts["WordsDropped"] == (np.abs(SMALL.words.onsets_s - 10.5) < 0.5 + 2.1).sum() > 0
 
 
 @pytest.mark.parametrize(

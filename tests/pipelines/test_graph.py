@@ -15,7 +15,7 @@ class Record:
         if status == "start":
             self.started.append(step.name)
         if status == "exception":
-            self.failures[step.name] = step.note("failure")
+            self.failures[step.name] = step.failure
 
     def tick(self):
         pass
@@ -74,5 +74,5 @@ def test_a_failure_stops_only_what_depends_on_it(run, tmp_path):
 
 
 def test_a_killed_worker_fails_its_step_and_the_others_finish(run, tmp_path):
-    assert run(first=die).failures == {"first": ""}
+    assert run(first=die).failures == {"first": "Its process was killed, most likely for want of memory."}
     assert (tmp_path / "result").read_text() == "xx+y"

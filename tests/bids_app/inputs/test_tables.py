@@ -4,14 +4,12 @@ import unicodedata
 import numpy as np
 import openpyxl
 import pytest
-from gensim.models import KeyedVectors
 from hypothesis import given
 from hypothesis import strategies as st
 from praatio import textgrid
 
-from bids_app.inputs.rdm_files import read_rdm
+from bids_app.inputs.models.rdm_files import read_rdm
 from bids_app.inputs.tables import read_table
-from bids_app.inputs.vector_files import read_vectors
 from bids_app.inputs.words import read_transcript
 from cortexicon import InputError
 
@@ -102,6 +100,8 @@ def test_other_encodings_are_not_guessed(file, encoding):
 def test_real_tables_read_whole(shared):
     podcast = read_transcript(shared / "data/podcast/stimuli/podcast_transcript.csv")
     assert (len(podcast.text), podcast.text[1], (np.diff(podcast.onsets_s) < 0).sum()) == (5136, "one,", 19)
+    by_token = read_transcript(shared / "data/podcast/stimuli/gpt2-xl/transcript.tsv")
+    assert by_token.text == podcast.text
     assert len(read_transcript(shared / "data/film/stimuli/annotations/sound/sound_annotation_words.tsv").text) == 446
     assert len(read_table(shared / "data/norms/glasgow_norms.csv").rows) == 5553
 
@@ -135,20 +135,3 @@ def test_an_rdm_is_matched_by_label(file, text):
 def test_a_wrong_rdm_says_how(file, text, message):
     with pytest.raises(InputError, match=message):
         read_rdm(file(text), ("a", "b", "c"))
-
-
-@pytest.mark.parametrize("name", ["w2v.txt", "w2v.vec.gz", "glove.txt", "w2v.bin", "gensim.kv"])
-def test_vectors_are_read_from_each_format(rng, tmp_path, name):
-    vectors = KeyedVectors(5)
-    vectors.add_vectors(["Haus", "haus", unicodedata.normalize("NFD", "Größe"), "null"], rng.random((4, 5)))
-    if name.endswith(".kv"):
-        vectors.save(str(tmp_path / name))
-        with pytest.raises(InputError, match="--allow-pickle"):
-            read_vectors(tmp_path / name, ("haus",), False)
-    else:
-        vectors.save_word2vec_format(tmp_path / name, binary=".bin" in name, write_header="glove" not in name)
-    found = read_vectors(tmp_path / name, ("haus", "größe", "null", "absent"), True)
-    assert list(found) == ["haus", "größe", "null"]
-    np.testing.assert_allclose(list(found.values()), vectors.vectors[1:], rtol=1e-6)
-    with pytest.raises(InputError, match="several forms"):
-        read_vectors(tmp_path / name, ("HAUS",), True)

@@ -100,6 +100,13 @@ def test_bad_voxels_leave_the_mask(rng, distance):
     np.testing.assert_allclose(found[:, good], searchlight(betas[..., good], smaller, models, 3, distance), atol=1e-6)
 
 
+def test_a_missing_word_leaves_out_its_pairs_for_that_model_alone(rng):
+    betas, mask, models = study(rng)
+    expected = searchlight(betas, mask, models)[0], searchlight(betas[:, 1:], mask, models[1:, 1:, 1:])[0]
+    models[1, 0] = models[1, :, 0] = np.nan
+    np.testing.assert_allclose(searchlight(betas, mask, models), expected, atol=1e-5)
+
+
 def test_a_lone_voxel_has_no_correlation(rng):
     mask = np.zeros((9, 2, 2), bool)
     mask[:2] = mask[8, 0, 0] = True

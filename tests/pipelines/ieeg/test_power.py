@@ -29,7 +29,7 @@ def test_power_matches_mne_in_any_unit(seed, sfreq, line_freq, n_samples, unit):
 
 def test_power_matches_mne_on_a_real_recording(shared):
     root = shared / "data/gripforce"
-    raw = open_raw(str(root), (next(root.rglob("*.vhdr")),)).copy().pick("ecog").load_data(verbose="error")
+    raw = open_raw((next(root.rglob("*.vhdr")),)).copy().pick("ecog").load_data(verbose="error")
     raw.set_eeg_reference(ch_type="ecog", verbose="error").notch_filter(np.arange(60, 500, 60), verbose="error")
     found = row_correlations(high_frequency_power(raw.get_data(), 1000), hfbb_in_mne(raw.get_data(), 1000, 60))
     print(f"Real recording, HFBB against MNE: r >= {found.min():.6f}")

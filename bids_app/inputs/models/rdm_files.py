@@ -1,7 +1,6 @@
 """Model RDMs that users supply as tables."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -10,19 +9,7 @@ from bids_app.inputs.tables import read_table
 from bids_app.settings import suggestion
 from pipelines.arrays import Floats
 from pipelines.errors import InputError, listing
-
-
-def match_labels(wanted: Sequence[str], present: Iterable[str], path: Path) -> dict[str, str]:
-    """For each wanted label that is there, its exact form, or else its one form in another case."""
-    present = set(present)
-    folded: dict[str, list[str]] = {}
-    for label in sorted(present):
-        folded.setdefault(label.casefold(), []).append(label)
-    matches = {label: [label] if label in present else folded.get(label.casefold(), []) for label in wanted}
-    for label, forms in matches.items():
-        if len(forms) > 1:
-            raise InputError(f'{path} has no "{label}", and several forms that could be it: {listing(forms)}.')
-    return {label: forms[0] for label, forms in matches.items() if forms}
+from pipelines.language.lexicon import match_labels
 
 
 def read_rdm(path: Path, conditions: tuple[str, ...]) -> Floats:

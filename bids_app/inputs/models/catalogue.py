@@ -1,0 +1,92 @@
+"""Every kind of model. A new kind is a setting, and a function in one of these two lists."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from bids_app.inputs.findings import Findings
+from bids_app.inputs.models import corpus, files, networks
+from bids_app.inputs.models.labels import labelled_file, labelled_name
+from bids_app.inputs.models.stimuli import Stimuli, StimulusTable
+from bids_app.inputs.plan import FmriUnit, IeegUnit, Model, TaskModels, WordModel, task_of
+from bids_app.names import Entities, grouped
+from bids_app.settings import DEFAULT_LANGUAGE_MODEL, Settings, flag, suggestion
+from pipelines.errors import listing
+
+FOR_FMRI = {
+    "model_rdm": files.rdm_tables,
+    "word_vectors": files.static_vectors,
+    "features": files.condition_features,
+    "language_model": networks.language_rdm_models,
+    "corpus": corpus.word2vec_families,
+    "ratings": files.ratings,
+    "word_length": files.word_length,
+    "word_frequency": corpus.word_frequency,
+    "vision_model": networks.vision_models,
+    "speech_model": networks.speech_models,
+}
+FOR_IEEG = {
+    "word_vectors": files.static_word_vectors,
+    "features": files.word_features,
+    "language_model": networks.language_word_models,
+}
+
+
+def resolve_models(
+    fmri: list[FmriUnit], ieeg: list[IeegUnit], settings: Settings, findings: Findings
+) -> tuple[dict[Entities, TaskModels], tuple[WordModel, ...]]:
+    """The models of each fMRI task, and those of the iEEG runs."""
+    members = [member for _, own in settings.families for member in own]
+    named = [member for member in members if not member.isalnum()]  # the others are labels
+    settings = replace(settings, language_model=tuple(dict.fromkeys((*settings.language_model, *named))))
+
+    tasks = {}
+    everything = tuple(sorted({condition for unit in fmri for condition in unit.conditions}))
+    for task, units in grouped(fmri, lambda unit: task_of(unit.entities)).items():
+        conditions = tuple(sorted({condition for unit in units for condition in unit.conditions}))
+        tasks[task] = TaskModels(conditions, ())
+        with findings.checking():
+            stimuli = Stimuli(conditions, StimulusTable(settings), everything)
+            tasks[task] = TaskModels(conditions, _models(FOR_FMRI, stimuli, settings, findings))
+
+    texts = [run.words.text for unit in ieeg for run in unit.runs]
+    word_models = _models(FOR_IEEG, texts, settings, findings) if ieeg else ()
+    if ieeg and not word_models and not findings.problems and (fmri or not settings.word_vectors):
+        word_models = _models(
+            FOR_IEEG, texts, replace(settings, language_model=(DEFAULT_LANGUAGE_MODEL,), word_vectors=()), findings
+        )
+    if not findings.problems and (fmri or ieeg):
+        used = [model for task in tasks.values() for model in task.models]
+        _check_all_are_used([*used, *word_models], members, bool(fmri), settings, findings)
+        if fmri and not used:
+            findings.notes.append("fMRI gets betas only. For searchlight maps, name a model, as with --model-rdm.")
+    return tasks, word_models
+
+
+def _models(kinds: dict[str, Any], subject: Any, settings: Settings, findings: Findings) -> tuple[Any, ...]:
+    models: list[Model] = []
+    for name, kind in kinds.items():
+        with findings.checking():
+            models += kind(subject, settings, findings) if getattr(settings, name) else ()
+    # File names may ignore case.
+    uses = Counter(model.label.lower() for model in models)
+    if clashing := [f'"{model.label}"' for model in models if not model.label or uses[model.label.lower()] > 1]:
+        findings.problems.append(f"Each model needs a label of its own, unlike {listing(clashing)}. Use LABEL=VALUE.")
+    family = {labelled_name(member)[0]: name for name, own in settings.families for member in own}
+    return tuple(replace(model, family=family.get(model.label, model.family)) for model in models)
+
+
+def _check_all_are_used(
+    models: Sequence[Model], members: list[str], has_fmri: bool, settings: Settings, findings: Findings
+) -> None:
+    labels = {model.label for model in models}
+    for name in FOR_FMRI.keys() - FOR_IEEG.keys() if not has_fmri else ():
+        if getattr(settings, name):
+            findings.unused(f"{flag(name)} applies to fMRI, and there is no fMRI run to analyse.", settings)
+    for label, path in map(labelled_file, settings.word_vectors + settings.features):
+        if label not in labels:
+            findings.unused(f"{path} fits none of the runs to analyse.", settings)
+    for member in members:
+        if member.isalnum() and member not in labels:
+            findings.unused(f'--families: no model has the label "{member}".{suggestion(member, labels)}', settings)

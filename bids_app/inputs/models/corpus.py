@@ -1,0 +1,101 @@
+"""Models from a corpus: word2vec families, and word frequency."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+
+from bids_app.inputs.findings import Findings
+from bids_app.inputs.models.labels import labelled_file
+from bids_app.inputs.models.stimuli import Stimuli
+from bids_app.inputs.plan import RdmModel
+from bids_app.inputs.tables import read_table
+from bids_app.inputs.text import require_file
+from bids_app.names import Entities
+from bids_app.outputs.folder import cite
+from bids_app.outputs.vectors import is_trained, trained_rdms
+from bids_app.outputs.writer import Derivative
+from bids_app.settings import Settings
+from pipelines.errors import InputError
+from pipelines.fingerprint import content_key, digest
+from pipelines.graph import Recipe
+from pipelines.language.corpus import Fragment, count_sentences, seconds_a_sentence
+from pipelines.language.lexicon import plain_text
+from pipelines.language.workflow import frequency_rdms
+from pipelines.options import Word2vecOptions
+from pipelines.parallel import available_cores
+
+
+def word2vec_families(stimuli: Stimuli, settings: Settings, findings: Findings) -> Iterator[RdmModel]:
+    """`--corpus`: a model for each size, of all words and, given norms, of abstract and of concrete words."""
+    assert settings.corpus
+    stem, path = labelled_file(settings.corpus)
+    options, texts = settings.only(Word2vecOptions), stimuli.texts()
+    method = {"corpus": content_key(require_file(path)), **asdict(options), "training_seed": settings.seed}
+    vocabularies: dict[str, frozenset[str] | None] = {"": None}
+    if settings.concreteness:
+        halves = _split_by_concreteness(settings.concreteness, settings.concreteness_column)
+        vocabularies |= {kind: words | stimuli.words_of_study() for kind, words in halves.items()}
+
+    untrained = []
+    for kind, kept in vocabularies.items():
+        for size in dict.fromkeys(settings.corpus_sizes):
+            label, fragment = stem + kind + size.removesuffix("all"), Fragment(path, _number(size), kept)
+            identity = method | {"sentences": fragment.n_sentences, "kept_words": kept and digest(kept)}
+            sources = (path, settings.concreteness) if kept and settings.concreteness else (path,)
+            saved = Derivative(
+                str(settings.output_dir), "models", Entities({"model": label}), cite(sources, {}), identity
+            )
+            if not is_trained(saved):
+                untrained.append(fragment)
+            arguments = {
+                "saved": saved,
+                "fragment": fragment,
+                "options": options,
+                "seed": settings.seed,
+                "texts": texts,
+            }
+            recipe = Recipe(f"{label}: word2vec", trained_rdms, arguments, 2)
+            yield RdmModel(
+                label, identity | {"stimuli": content_key(*stimuli.sources)}, sources, recipe, family=stem + kind
+            )
+    if untrained:
+        findings.notes.append(_forecast(untrained, options, settings))
+
+
+def _number(size: str) -> int | None:
+    return None if size == "all" else int(size.replace("k", "000").replace("m", "000000"))
+
+
+def _split_by_concreteness(path: Path, column: str) -> dict[str, frozenset[str]]:
+    """The case-folded words whose rating lies below the norms' mean, and those above it."""
+    table = read_table(path)
+    words = np.array([plain_text(word).casefold() for word in table.text(table.require("word", "words"))])
+    values = table.numbers(table.require(column, way_out="Choose one with --concreteness-column."))
+    words, values = words[np.isfinite(values)], values[np.isfinite(values)]
+    if len(set(values)) < 2:
+        raise InputError(f'{path} has no ratings in "{column}" that differ.')
+    distinct, rows = np.unique(words, return_inverse=True)
+    excess = np.bincount(rows, values - values.mean())
+    return {"abstract": frozenset(distinct[excess < 0].tolist()), "concrete": frozenset(distinct[excess > 0].tolist())}
+
+
+def _forecast(fragments: list[Fragment], options: Word2vecOptions, settings: Settings) -> str:
+    path, n_sentences = fragments[0].path, count_sentences(fragments[0].path)
+    if (most := max(fragment.n_sentences or 0 for fragment in fragments)) > n_sentences:
+        raise InputError(f"--corpus-sizes: {path} has {n_sentences:,} sentences, not {most:,}. `all` takes them all.")
+    largest_last = sorted(fragments, key=lambda fragment: fragment.n_sentences or n_sentences)
+    pace = {kept: seconds_a_sentence(f, options) for kept, f in {f.kept: f for f in largest_last}.items()}
+    threads = 1 if options.repeatable_training else settings.nprocs or available_cores()
+    minutes = sum(pace[f.kept] * (f.n_sentences or n_sentences) for f in fragments) / threads / 60
+    duration = f"{minutes / 60:.1f} hours" if minutes > 90 else f"{minutes:.{int(minutes < 10)}f} min"
+    return f"Training {len(fragments)} word2vec models will take about {duration} on {threads} threads."
+
+
+def word_frequency(stimuli: Stimuli, settings: Settings, findings: Findings) -> Iterator[RdmModel]:
+    """`--word-frequency`."""
+    assert settings.word_frequency
+    sources = (require_file(settings.word_frequency), *stimuli.sources)
+    recipe = Recipe("frequency: counting", frequency_rdms, {"corpus": sources[0], "texts": stimuli.texts()})
+    yield RdmModel("frequency", {"model": content_key(*sources)}, sources, recipe)

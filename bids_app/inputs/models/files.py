@@ -1,0 +1,187 @@
+"""Models that come from a file or from the words alone, and are ready as soon as they are checked."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile
+
+import numpy as np
+
+from bids_app.inputs.findings import Findings
+from bids_app.inputs.models.labels import labelled_file
+from bids_app.inputs.models.rdm_files import read_rdm
+from bids_app.inputs.models.stimuli import Stimuli
+from bids_app.inputs.plan import RdmModel, WordModel
+from bids_app.inputs.tables import Table, read_table
+from bids_app.inputs.text import composed, read_json, require_file
+from bids_app.settings import Settings, as_label
+from pipelines.arrays import Floats
+from pipelines.errors import InputError, listing
+from pipelines.fingerprint import content_key
+from pipelines.graph import Recipe
+from pipelines.language.lexicon import match_labels, split_words
+from pipelines.language.rdms import ModelRdms, correlation_rdm, difference_rdm, varies
+from pipelines.language.vector_files import read_vectors
+from pipelines.language.workflow import store_vectors
+
+Texts = list[tuple[str, ...]]
+"""The words of each iEEG run."""
+
+
+def _ready(label: str, by_layer: Mapping[int | None, Floats], sources: tuple[Path, ...], **identity: Any) -> RdmModel:
+    name = sources[0] if sources else label
+    for rdm in by_layer.values():
+        if not np.isfinite(rdm).all():
+            raise InputError(f"{name} holds a vector that is constant or not finite.")
+        if len(rdm) > 2 and not varies(rdm):
+            raise InputError(f"{name} is constant: every pair of conditions has the same distance in {label}.")
+    return RdmModel(label, {"model": content_key(*sources), **identity}, sources, ModelRdms(by_layer))
+
+
+def rdm_tables(stimuli: Stimuli, settings: Settings, findings: Findings) -> Iterator[RdmModel]:
+    """`--model-rdm`."""
+    for label, path in map(labelled_file, settings.model_rdm):
+        with findings.checking():
+            yield _ready(label, {None: read_rdm(path, stimuli.conditions)}, (path,))
+
+
+def static_vectors(stimuli: Stimuli, settings: Settings, findings: Findings) -> Iterator[RdmModel]:
+    """`--word-vectors`, for fMRI."""
+    for label, path in map(labelled_file, settings.word_vectors):
+        with findings.checking():
+            vectors = read_vectors(require_file(path), stimuli.texts(), settings.allow_pickle)
+            if lacking := [text for text, row in zip(stimuli.texts(), vectors, strict=True) if np.isnan(row).all()]:
+                raise InputError(
+                    f"{path} has no vector for {listing(lacking)}. "
+                    "Give other texts with --stimuli, or set those conditions aside with --nuisance-conditions."
+                )
+            yield _ready(label, {None: correlation_rdm(vectors)}, (path, *stimuli.sources))
+
+
+def ratings(stimuli: Stimuli, settings: Settings, findings: Findings) -> Iterator[RdmModel]:
+    """`--ratings`: a model for each column."""
+    assert settings.ratings
+    table = read_table(settings.ratings)
+    key = table.require("condition", "word", "words")
+    by_condition = key == table.find("condition")
+    wanted = stimuli.conditions if by_condition else stimuli.texts()
+    rows = _rows_for(wanted, table, key)
+    others = [heading for column, heading in enumerate(table.header) if heading and column != key]
+    for name in settings.rating_columns or others:
+        with findings.checking():
+            values = rows.numbers(table.require(name, way_out="Choose them with --rating-columns."))
+            if np.isnan(values).any():
+                raise InputError(f'{table.path} has no "{name}" for {listing(np.array(wanted)[np.isnan(values)])}.')
+            sources = (table.path, *(() if by_condition else stimuli.sources))
+            yield _ready(as_label(name), {None: difference_rdm(values)}, sources, column=name.casefold())
+
+
+def word_length(stimuli: Stimuli, settings: Settings, findings: Findings) -> Iterator[RdmModel]:
+    """`--word-length`."""
+    lengths = np.array([len("".join(split_words(text))) for text in stimuli.texts()], float)
+    yield _ready("length", {None: difference_rdm(lengths)}, stimuli.sources)
+
+
+def condition_features(stimuli: Stimuli, settings: Settings, findings: Findings) -> Iterator[RdmModel]:
+    """`--features` for fMRI: a table with a row a condition, or an .npz with `conditions` and `features`."""
+    for label, path in map(labelled_file, settings.features):
+        with findings.checking():
+            if path.suffix == ".npz":
+                values = _read_npz(path, stimuli.conditions)
+            elif path.suffix != ".npy":
+                table = read_table(path)
+                key = table.find("condition") or 0
+                columns = [column for column in range(len(table.header)) if column != key and table.header[column]]
+                values = _rows_for(stimuli.conditions, table, key).numbers(columns)
+            else:
+                continue
+            if values.shape[-1] < 3:
+                raise InputError(f"{path} has too few features for a correlation. For single values, use --ratings.")
+            layers: Mapping[int | None, Floats] = dict(enumerate(values)) if values.ndim == 3 else {None: values}
+            yield _ready(label, {layer: correlation_rdm(vectors) for layer, vectors in layers.items()}, (path,))
+
+
+def _places(wanted: tuple[str, ...], present: list[str], path: Path) -> list[int]:
+    found = match_labels(wanted, present, path)
+    if lacking := [label for label in wanted if label not in found]:
+        raise InputError(f"{path} has no row for {listing(lacking)}.")
+    if repeated := [form for form in found.values() if present.count(form) > 1]:
+        raise InputError(f"{path} has more than one row for {listing(repeated)}.")
+    return [present.index(found[label]) for label in wanted]
+
+
+def _rows_for(wanted: tuple[str, ...], table: Table, key: int) -> Table:
+    return table.only_rows(_places(wanted, table.text(key), table.path))
+
+
+def _read_npz(path: Path, conditions: tuple[str, ...]) -> Floats:
+    try:
+        with np.load(require_file(path)) as file:
+            present, values = [composed(str(label)) for label in file["conditions"]], file["features"].astype(float)
+    except (KeyError, ValueError, BadZipFile) as error:
+        raise InputError(f"{path} must hold an array of strings `conditions`, and an array `features`.") from error
+    if values.ndim not in (2, 3) or values.shape[-2] != len(present):
+        raise InputError(f"{path}: `features` must be ([layers,] {len(present)}, dimensions), not {values.shape}.")
+    return values[..., _places(conditions, present, path), :]
+
+
+def static_word_vectors(texts: Texts, settings: Settings, findings: Findings) -> Iterator[WordModel]:
+    """`--word-vectors`, for iEEG."""
+    for label, path in map(labelled_file, settings.word_vectors):
+        with findings.checking():
+            yield from static_word_model(label, path, texts, settings, findings)
+
+
+def static_word_model(
+    label: str, path: Path, texts: Texts, settings: Settings, findings: Findings
+) -> Iterator[WordModel]:
+    """The vectors in a file, unless they lack most of the words. A word that they lack gets the mean vector."""
+    vocabulary = sorted({word for text in texts for word in text})
+    table = read_vectors(require_file(path), vocabulary, settings.allow_pickle, strict=False)
+    rows = {word: row for row, word in enumerate(vocabulary)}
+    lacking = np.isnan(table[[rows[word] for text in texts for word in text], 0]).mean()
+    if lacking:
+        outcome = "It is not used for iEEG." if lacking > 0.5 else "They get the mean vector."
+        findings.notes.append(f"{path.name} lacks {lacking:.1%} of the spoken words. {outcome}")
+
+    def embed(words: tuple[str, ...]) -> Recipe:
+        vectors = table[[rows[word] for word in words]].astype(np.float32)
+        vectors = np.where(np.isnan(vectors), np.nanmean(vectors, axis=0), vectors)
+        return Recipe(f"{label}: vectors", store_vectors, {"vectors": vectors, "layers": (0,), "facts": {"Layers": 0}})
+
+    if lacking <= 0.5:
+        yield WordModel(label, {"model": content_key(path)}, (path,), embed)
+
+
+def word_features(texts: Texts, settings: Settings, findings: Findings) -> Iterator[WordModel]:
+    """`--features` for iEEG: an .npy of ([layers,] words, dimensions), and what a JSON file beside it says."""
+    for label, path in map(labelled_file, settings.features):
+        with findings.checking():
+            if path.suffix == ".npy":
+                yield _word_features(label, path, texts, settings)
+
+
+def _word_features(label: str, path: Path, texts: Texts, settings: Settings) -> WordModel:
+    try:
+        shape = np.load(require_file(path), mmap_mode="r").shape
+    except (ValueError, EOFError) as error:
+        raise InputError(f"{path} is not an array of numbers saved by NumPy.") from error
+    if len(set(texts)) > 1:
+        raise InputError(f"{path} can hold one text's vectors, but the runs have different words.")
+    if len(shape) not in (2, 3) or shape[-2] != len(texts[0]):
+        raise InputError(f"{path} must be ([layers,] {len(texts[0])} words, dimensions), not {shape}.")
+    last = shape[0] - 1 if len(shape) == 3 else 0
+    layers = chosen_layers(settings.layers if last else (), range(last + 1), last, "--layers", path)
+    given = read_json(path.with_suffix(".json")) if path.with_suffix(".json").exists() else {}
+    facts = {"Layers": last} | {key: given[key] for key in ("Parameters", "Perplexity") if key in given}
+    if not all(isinstance(value, int | float) and value >= 0 for value in facts.values()):
+        raise InputError(f"{path.with_suffix('.json')}: Parameters and Perplexity must be numbers.")
+    recipe = Recipe(f"{label}: vectors", store_vectors, {"vectors": path, "layers": layers, "facts": facts})
+    return WordModel(label, {"model": content_key(path), "layers": layers}, (path,), lambda _: recipe)
+
+
+def chosen_layers(chosen: tuple[int, ...], default: Any, last: int, flag: str, name: object) -> tuple[int, ...]:
+    """The layers that the settings name, which the model must have, or else the default ones."""
+    if max(chosen, default=0) > last:
+        raise InputError(f"{flag}: {name} has layers 0 to {last}.")
+    return tuple(sorted(set(chosen)) or default)

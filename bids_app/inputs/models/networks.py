@@ -1,0 +1,173 @@
+"""Models that are neural networks: language, vision and speech."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from bids_app.inputs.findings import Findings
+from bids_app.inputs.models.files import Texts, chosen_layers
+from bids_app.inputs.models.labels import labelled_name
+from bids_app.inputs.models.stimuli import Stimuli
+from bids_app.inputs.plan import RdmModel, WordModel
+from bids_app.resources import given_memory_gb
+from bids_app.settings import Settings
+from pipelines.errors import InputError
+from pipelines.fingerprint import content_key
+from pipelines.graph import GB, Recipe
+from pipelines.language import workflow
+from pipelines.language.hub import Checkpoint, find_checkpoint
+from pipelines.options import ContextOptions
+
+WORTH_A_NOTE_GB = 4
+
+
+def _config(name: str) -> Any:
+    """A network's configuration, which is fetched before its weights."""
+    from transformers import AutoConfig
+
+    folder = find_checkpoint(name, with_weights=False).folder
+    try:
+        return AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    except (OSError, ValueError) as error:
+        raise InputError(f"{name} is not a model that transformers loads without remote code.") from error
+
+
+def _fetch(name: str, settings: Settings) -> Checkpoint:
+    return find_checkpoint(name, with_weights=not settings.dry_run)
+
+
+def _identity(checkpoint: Checkpoint, **more: Any) -> dict[str, Any]:
+    return {"model": checkpoint.name, "revision": checkpoint.revision, **more}
+
+
+@dataclass(frozen=True)
+class _LanguageModel:
+    label: str
+    checkpoint: Checkpoint
+    n_layers: int
+    mem_gb: float
+
+
+def _language_models(n_words: int, settings: Settings, findings: Findings) -> Iterator[_LanguageModel]:
+    for label, name in map(labelled_name, settings.language_model):
+        with findings.checking():
+            config = _config(name)
+            if config.is_encoder_decoder or not re.search("CausalLM|LMHead|^$", "".join(config.architectures or ())):
+                raise InputError(f"{name} is not a causal language model, so its vectors would depend on later words.")
+            mem_gb = _check_memory(name, config, n_words, settings, findings)
+            yield _LanguageModel(label, _fetch(name, settings), config.get_text_config().num_hidden_layers, mem_gb)
+
+
+def _check_memory(name: str, config: Any, n_words: int, settings: Settings, findings: Findings) -> float:
+    """What the model will need of this job's memory, known before its weights are fetched."""
+    from pipelines.language.memory import device_memory_gb, needed_gb
+
+    needed = needed_gb(config, n_words, settings.only(ContextOptions))
+    on_gpu = None if settings.device_map else device_memory_gb(settings.device)
+    there = on_gpu or settings.mem_gb or given_memory_gb()
+    if needed > there and not settings.device_map:
+        raise InputError(
+            f"{name} needs about {needed:.1f} GB in {settings.precision}, and {'the GPU' if on_gpu else 'this job'} "
+            f"has {there:.1f} GB. See --precision, --device-map and --mem-gb, or use --features."
+        )
+    if needed > WORTH_A_NOTE_GB or settings.dry_run:
+        findings.notes.append(f"{name} needs about {needed:.1f} GB in {settings.precision}.")
+    return needed
+
+
+def language_word_models(texts: Texts, settings: Settings, findings: Findings) -> Iterator[WordModel]:
+    """`--language-model`, for iEEG."""
+    options = settings.only(ContextOptions)
+
+    def embed(model: _LanguageModel, layers: tuple[int, ...], words: tuple[str, ...]) -> Recipe:
+        arguments = {"checkpoint": model.checkpoint, "options": options, "words": words}
+        title = f"{model.label}: vectors of {len(words)} words"
+        recipe = Recipe(title, workflow.embed_text, arguments | {"layers": layers}, model.mem_gb)
+        if not settings.perplexity_stride:
+            return recipe
+        arguments |= {"plain": recipe, "stride": settings.perplexity_stride}
+        return Recipe(f"{model.label}: perplexity", workflow.score_at_stride, arguments, model.mem_gb)
+
+    for model in _language_models(max(map(len, texts)), settings, findings):
+        with findings.checking():
+            layers = chosen_layers(settings.layers, range(model.n_layers + 1), model.n_layers, "--layers", model.label)
+            identity = _identity(model.checkpoint, layers=layers, **asdict(options))
+            del identity["device_map"]
+            yield WordModel(model.label, identity, (), partial(embed, model, layers))
+
+
+def language_rdm_models(stimuli: Stimuli, settings: Settings, findings: Findings) -> Iterator[RdmModel]:
+    """`--language-model`, for fMRI."""
+    options = ContextOptions(precision=settings.precision, device_map=settings.device_map)
+    texts = stimuli.texts()
+    for model in _language_models(max(len(text.split()) for text in texts), settings, findings):
+        with findings.checking():
+            layers = chosen_layers(settings.layers, [model.n_layers // 2], model.n_layers, "--layers", model.label)
+            arguments = {"layers": layers, "checkpoint": model.checkpoint, "options": options, "texts": texts}
+            recipe = Recipe(f"{model.label}: RDMs", workflow.language_rdms, arguments, model.mem_gb)
+            identity = _identity(model.checkpoint, precision=settings.precision, stimuli=content_key(*stimuli.sources))
+            yield RdmModel(model.label, identity, stimuli.sources, recipe)
+
+
+def vision_models(stimuli: Stimuli, settings: Settings, findings: Findings) -> Iterator[RdmModel]:
+    """`--vision-model`, on the pictures shown or else on the drawn words."""
+    from pipelines.language import vision
+
+    if pictures := stimuli.files("picture"):
+        for path in {path for own in pictures for path in own}:
+            vision.read_picture(path)
+    else:
+        vision.draw_words(stimuli.texts(), settings.font)
+    shown = {"stimuli": content_key(*stimuli.sources, *filter(None, [settings.font]))}
+    for label, name in map(labelled_name, settings.vision_model):
+        with findings.checking():
+            source: Checkpoint | Path
+            if Path(name).is_file():
+                vision.load_network(source := Path(name))
+                last, identity = len(vision.ALEXNET), {"model": content_key(source)}
+            elif Path(name).suffix in (".pth", ".pt", ".safetensors"):
+                raise InputError(f"The checkpoint {name} does not exist. torchvision's is alexnet-owt-7be5be79.pth.")
+            else:
+                config = getattr(config := _config(name), "vision_config", config)
+                if not hasattr(config, "num_channels"):
+                    raise InputError(f"{name} is not a vision model.")
+                last = len(config.depths) if hasattr(config, "depths") else getattr(config, "num_hidden_layers", 3)
+                identity = _identity(source := _fetch(name, settings))
+            layers = chosen_layers(settings.vision_layers, (), last, "--vision-layers", name)
+            arguments = {
+                "layers": layers,
+                "source": source,
+                "shown": pictures or stimuli.texts(),
+                "font": settings.font,
+            }
+            mem_gb = 1.5 + len(stimuli.conditions) * 2**24 / GB
+            recipe = Recipe(f"{label}: RDMs", workflow.vision_rdms, arguments, mem_gb)
+            yield RdmModel(label, identity | shown, stimuli.sources, recipe)
+
+
+def speech_models(stimuli: Stimuli, settings: Settings, findings: Findings) -> Iterator[RdmModel]:
+    """`--speech-model`, on the recordings or else on synthesised words."""
+    from pipelines.language import speech
+
+    if sounds := stimuli.files("sound"):
+        for path in {path for own in sounds for path in own}:
+            speech.read_sound(path)
+    elif settings.speech_voice:
+        speech.synthesise(stimuli.texts()[0], settings.speech_voice)
+    else:
+        raise InputError("--speech-model needs each condition's sound in --stimuli, or a language in --speech-voice.")
+    heard = {"stimuli": content_key(*stimuli.sources), "speech_voice": None if sounds else settings.speech_voice}
+    for label, name in map(labelled_name, settings.speech_model):
+        with findings.checking():
+            config = _config(name)
+            if config.model_type != "whisper" and not hasattr(config, "conv_stride"):
+                raise InputError(f"{name} is not a speech model of Whisper's or wav2vec 2's kind.")
+            last = config.num_hidden_layers
+            layers = chosen_layers(settings.speech_layers, range(1, last + 1), last, "--speech-layers", name)
+            checkpoint = _fetch(name, settings)
+            arguments = {"layers": layers, "checkpoint": checkpoint, "heard": sounds or stimuli.texts()}
+            recipe = Recipe(f"{label}: RDMs", workflow.speech_rdms, arguments | {"voice": heard["speech_voice"]}, 2)
+            yield RdmModel(label, _identity(checkpoint, **heard), stimuli.sources, recipe)

@@ -1,0 +1,63 @@
+"""Steps that record the models, in `models/`."""
+
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bids_app.inputs.text import read_json
+from bids_app.names import Entities
+from bids_app.outputs.writer import Derivative, save_rows
+from pipelines.fingerprint import digest
+from pipelines.graph import Job
+from pipelines.language.rdms import ModelRdms, varies
+from pipelines.language.workflow import Embeddings
+
+RDM, FEATURES = "rdm.tsv", "features.json"
+
+
+def at_layer(target: Derivative, layer: int | None) -> Derivative:
+    """A layered model's files also carry the layer."""
+    return target.having(layer=None if layer is None else str(layer))
+
+
+def write_rdms(
+    job: Job, target: Derivative, rdms: ModelRdms, conditions: tuple[str, ...], family: str | None, facts_too: bool
+) -> list[Path]:
+    """A model's RDMs as used, in the form that --model-rdm reads, and what is known about it."""
+    target, facts = replace(target, settings={**target.settings, **rdms.identity}), {"Family": family, **rdms.facts}
+    written = target.write(FEATURES, None, facts) if facts_too else []
+    described = {"condition": {"Description": "The row's condition. Each other column holds the distance to one."}}
+    for layer, rdm in rdms.by_layer.items():
+        rows = [("condition", *conditions), *((label, *row) for label, row in zip(conditions, rdm, strict=True))]
+        written += at_layer(target, layer).write(RDM, partial(save_rows, rows=rows), described | facts)
+        if not varies(rdm):
+            job.tell(f"{at_layer(target, layer).entities} has no map: it has no distances that differ.")
+    return written
+
+
+def word_model_facts(embeddings: list[Embeddings], family: str | None) -> dict[str, Any]:
+    """What a participant's results record about their model."""
+    texts = {key: text for one in embeddings for key, text in one.texts.items()}
+    return pooled_facts([{"Family": family, **embeddings[0].facts, "Texts": texts}])
+
+
+def pooled_facts(models: list[dict[str, Any]]) -> dict[str, Any]:
+    """One model's facts from several participants, with perplexity over their distinct texts, weighted by token."""
+    texts = {key: text for model in models for key, text in model["Texts"].items()}
+    facts = {**models[0], "Texts": texts}
+    for name, key in (("Perplexity", "Surprisal"), ("PerplexityAtStride", "SurprisalAtStride")):
+        if texts and all(key in text for text in texts.values()) and (n := sum(t["Tokens"] for t in texts.values())):
+            facts[name] = float(np.exp(sum(text[key] for text in texts.values()) / n))
+    checks = [text["ContextCheck"] for text in texts.values()]
+    return facts | ({"ContextCheck": min(checks, key=lambda check: check["LowestR"] or 1)} if checks else {})
+
+
+def write_features(job: Job, target: Derivative, after: list[list[Path]]) -> list[Path]:
+    """An iEEG model's facts, pooled over every participant in OUTPUT_DIR, whichever job analysed them."""
+    files = sorted(Path(target.root).glob("sub-*/**/ieeg/*_peaks.json"))
+    sidecars = [read_json(path) for path in files if target.entities.covers(Entities.of(path))]
+    same = [sidecar["Model"] for sidecar in sidecars if digest(sidecar["Settings"]["model"]) == digest(target.settings)]
+    return target.write(FEATURES, None, pooled_facts(same))

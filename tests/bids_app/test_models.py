@@ -1,0 +1,178 @@
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from gensim.models import KeyedVectors
+
+from bids_app.arguments import parse
+from bids_app.demo.fmri import WORDS, FmriStudy
+from bids_app.demo.ieeg import IeegStudy, Planted
+from bids_app.demo.story import tell_story
+from bids_app.inputs.models.labels import labelled_name
+from pipelines.language.vision import draw_words
+from tests import definitions as plain
+from tests.files import edit_json, one, sidecar, state, table, volume
+
+STUDY = FmriStudy(participants=("a", "b"), n_runs=2, shape=(5, 5, 5), region_mm=(0, 0, 0))
+PYTHIA = "EleutherAI/pythia-14m"
+
+
+@pytest.fixture
+def bids(tmp_path):
+    STUDY.write(tmp_path / "bids")
+    return tmp_path / "bids"
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out"
+
+
+def rdm(out, model):
+    return table(out / f"models/task-words_model-{model}_rdm.tsv").set_index("condition").to_numpy()
+
+
+def test_every_kind_of_fmri_model_is_one_line_and_is_computed_once(command, rng, tmp_path, out):
+    codes = tuple(f"cond{number:02}" for number in range(len(WORDS)))
+    replace(STUDY, words=codes).write(tmp_path / "bids")
+    for word, image in zip(WORDS, draw_words(WORDS, None), strict=True):
+        image.save(tmp_path / f"{word}.png")
+    stimuli = pd.DataFrame({"condition": codes, "text": WORDS, "picture": [f"{word}.png" for word in WORDS]})
+    stimuli[::-1].to_csv(tmp_path / "stimuli.csv", index=False)
+    valence, features = rng.random(16).round(3), rng.random((2, 16, 5))
+    pd.DataFrame({"Word": WORDS, "Valence": valence})[::-1].to_csv(
+        tmp_path / "norms.csv", sep=";", decimal=",", index=False
+    )
+    np.savez(tmp_path / "kell.npz", conditions=codes[::-1], features=features[:, ::-1])
+    pd.DataFrame(features[0], codes).to_csv(tmp_path / "shape.csv")
+    (tmp_path / "corpus.txt").write_text("".join(f"{word.title()}, {word}!\n" * n for n, word in enumerate(WORDS)))
+    (tmp_path / "study.toml").write_text(f"""
+        language-model = "{PYTHIA}"
+        vision-model = "microsoft/resnet-50"
+        vision-layers = 1
+        features = ["kell.npz", "shape.csv"]
+        ratings = "norms.csv"
+        word-length = true
+        word-frequency = "corpus.txt"
+    """)
+    start = (tmp_path / "bids", out, "participant", "--config", tmp_path / "study.toml")
+    assert "cond00, cond01, cond02 and 13 more are not words" in command(*start, code=65)
+    command(*start, "--stimuli", tmp_path / "stimuli.csv", "--participant-label", "a")
+    before = state(out / "models")
+    command(*start, "--stimuli", tmp_path / "stimuli.csv", "--participant-label", "b")
+    assert state(out / "models") == before
+    assert sum("RDMs: started" in line for log in out.glob("logs/*.log") for line in log.read_text().splitlines()) == 2
+
+    for model, values in {
+        "Valence": valence,
+        "length": [*map(len, WORDS)],
+        "frequency": np.log1p(2 * np.arange(16)),
+    }.items():
+        np.testing.assert_allclose(rdm(out, model), np.abs(np.subtract.outer(values, values)), atol=1e-6)
+    for model, vectors in {"shape": features[0], "kell_layer-1": features[1]}.items():
+        np.testing.assert_allclose(rdm(out, model), 1 - np.corrcoef(vectors), atol=1e-6)
+    for model in ("pythia14m_layer-3", "resnet50_layer-1", "kell_layer-0", "frequency"):
+        assert np.isfinite(volume(one(out, f"sub-b*_model-{model}_stat-fisherz_statmap.nii.gz"))[STUDY.mask]).all()
+    assert sidecar(out / "models/task-words_model-pythia14m_features.json")["Layers"] == 6
+
+
+def families(shared, folder, sizes, **more):
+    lines = {"corpus": str(shared / "data/corpora/en.txt.gz"), "corpus-sizes": sizes, **more}
+    lines["concreteness"] = str(shared / "data/norms/glasgow_norms.csv")
+    (folder / "study.toml").write_text("".join(f"{key} = {value!r}\n" for key, value in lines.items()))
+    return "--config", folder / "study.toml"
+
+
+def test_word2vec_families_are_trained_once_and_saved(shared, command, bids, out, tmp_path):
+    config = families(shared, tmp_path, ["1k", "5k"], epochs=2, vector_size=16)
+    printed = command(bids, out, "participant", *config, "--participant-label", "a")
+    assert "Training 6 word2vec models will take about" in printed and "en1k never saw" in printed
+    vocabulary = {
+        kind: set(
+            KeyedVectors.load_word2vec_format(out / f"models/model-en{kind}_vectors.bin", binary=True).key_to_index
+        )
+        for kind in ("1k", "5k", "abstract5k", "concrete5k")
+    }
+    assert vocabulary["1k"] < vocabulary["5k"] > vocabulary["abstract5k"] | vocabulary["concrete5k"]
+    assert {word.lower() for word in vocabulary["abstract5k"] & vocabulary["concrete5k"]} <= set(WORDS)
+    assert "idea" in vocabulary["abstract5k"] and {"table", "truth"} <= vocabulary["concrete5k"]
+    facts = sidecar(out / "models/task-words_model-en1k_features.json")
+    assert (facts["Family"], facts["Sentences"]) == ("en", 1000)
+    assert list(np.isnan(rdm(out, "en1k")).sum(axis=1) == 15) == [word in facts["MissingWords"] for word in WORDS]
+
+    shutil.rmtree(out / ".work")
+    saved = (out / "models/model-en5k_vectors.bin").stat().st_mtime_ns
+    assert "Training" not in command(bids, out, "participant", *config, "--participant-label", "b")
+    assert (out / "models/model-en5k_vectors.bin").stat().st_mtime_ns == saved
+    command(bids, out, "group", "--permutations", 0)
+    assert "has 120,000 sentences" in command(bids, out, "participant", *config, "--corpus-sizes", "1m", code=65)
+
+
+@pytest.mark.slow
+def test_larger_fragments_come_closer_to_the_largest(shared, command, out, tmp_path):
+    norms = pd.read_csv(shared / "data/norms/glasgow_norms.csv")
+    counts = pd.Series(
+        pd.read_fwf(shared / "data/corpora/en.txt.gz", widths=[9999], header=None, nrows=1000)[0].str.split().sum()
+    ).value_counts()
+    words = tuple(word for word in counts.index if word in set(norms.query("Concreteness < 3.5").Word))[:61]
+    replace(STUDY, words=words, n_volumes=174).write(tmp_path / "bids")
+    sizes = ["1k", "3k", "10k", "30k", "all"]
+    print(command(tmp_path / "bids", out, "participant", *families(shared, tmp_path, sizes)))
+    for family in ("en", "enabstract", "enconcrete"):
+        r = np.corrcoef([plain.upper(rdm(out, family + size.removesuffix("all"))) for size in sizes])[-1]
+        print(f"{family}, {len(words)} words, r with the largest:", dict(zip(sizes, r.round(2).tolist(), strict=True)))
+        assert (np.diff(r) > 0).all()
+
+
+def test_ieeg_takes_families_static_vectors_and_features_from_elsewhere(command, rng, tmp_path, out):
+    story = tell_story(300)
+    vectors = {word: rng.standard_normal(6) for word in sorted({word.lower().strip(".") for word in story.text})}
+    (tmp_path / "glove.txt").write_text("".join(f"{word} {' '.join(map(str, v))}\n" for word, v in vectors.items()))
+    np.save(tmp_path / "mine.npy", rows := np.array([[vectors[word.lower().strip(".")] for word in story.text]] * 2))
+    edit_json(tmp_path / "mine.json", Parameters=10**9)
+    IeegStudy(story, {"G1": Planted(0, 0.2)}, ("1", "2"), n_electrodes=4).write(tmp_path / "bids", rows)
+    (tmp_path / "study.toml").write_text(f"""
+        word-vectors = "glove.txt"
+        features = "mine.npy"
+        layers = 1
+        folds = 3
+        permutations = 0
+        perplexity-stride = 8
+        context-tokens = 128
+        families = {{ pythia = ["{PYTHIA}"], own = ["mine"] }}
+    """)
+    command(tmp_path / "bids", out, "participant", "--config", tmp_path / "study.toml")
+    assert one(out, "*participant.log").read_text().count("pythia14m: vectors of 300 words: started") == 1
+    command(tmp_path / "bids", out, "group")
+
+    scaling = table(one(out, "*_scaling.tsv")).set_index("model")
+    assert list(scaling.index) == ["glove", "pythia14m", "mine"] and list(scaling.family[1:]) == ["pythia", "own"]
+    assert scaling.r_heldout["glove"] == pytest.approx(scaling.r_heldout["mine"], abs=1e-5)
+    assert table(one(out, "sub-1*glove_peaks.tsv")).r_heldout[0] > 0.5
+    assert 0 < abs(np.log(scaling.perplexity["pythia14m"] / scaling.perplexity_at_stride["pythia14m"])) < 0.2
+    check = sidecar(out / "models/task-story_model-pythia14m_features.json")["ContextCheck"]
+    assert check["Stride"] == 1 or check["LowestR"] >= 0.99
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--language-model", "distilbert/distilgpt2", "--mem-gb", 0.7], "needs about 0.9 GB in float32"),
+        (["--language-model", "microsoft/resnet-50"], "not a causal language model"),
+        (["--vision-model", "alexnet.pth"], "alexnet.pth does not exist"),
+        (["--vision-model", PYTHIA], "not a vision model"),
+        (["--speech-model", "openai/whisper-tiny"], "--speech-voice"),
+        (["--word-length", "--families", "f=lenght"], "Did you mean length?"),
+    ],
+)
+def test_what_a_model_lacks_is_named_before_any_computing(command, bids, out, options, message):
+    assert message in command(bids, out, "participant", *options, code=65)
+    assert not out.exists()
+
+
+def test_the_example_gives_each_of_hongs_models_its_own_label():
+    settings = parse(["bids", "out", "participant", "--config", str(Path(__file__).parents[2] / "examples/hong.toml")])
+    assert len({labelled_name(name)[0] for _, names in settings.families for name in names}) == 20
