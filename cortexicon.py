@@ -10,23 +10,37 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from pipelines.errors import InputError as InputError
     from pipelines.fmri.glm import fit_betas as fit_betas
+    from pipelines.fmri.regions import compare_rdms as compare_rdms
+    from pipelines.fmri.regions import noise_ceiling as noise_ceiling
+    from pipelines.fmri.regions import region_rdm as region_rdm
     from pipelines.fmri.searchlight import searchlight as searchlight
     from pipelines.ieeg.power import high_frequency_power as high_frequency_power
     from pipelines.ieeg.ridge import encode as encode
     from pipelines.language.embedding import embed_words as embed_words
+    from pipelines.options import ClusterOptions as ClusterOptions
     from pipelines.options import PowerOptions as PowerOptions
+    from pipelines.options import TfceOptions as TfceOptions
     from pipelines.stats.clusters import cluster_test as cluster_test
+    from pipelines.stats.held_out import held_out_regions as held_out_regions
+    from pipelines.stats.one_sample import fdr as fdr
+    from pipelines.stats.one_sample import t_test as t_test
+    from pipelines.stats.tfce import tfce_test as tfce_test
 
-_MODULES = {
-    "InputError": "errors",
-    "PowerOptions": "options",
-    "cluster_test": "stats.clusters",
-    "embed_words": "language.embedding",
-    "encode": "ieeg.ridge",
-    "fit_betas": "fmri.glm",
-    "high_frequency_power": "ieeg.power",
-    "searchlight": "fmri.searchlight",
+_NAMES = {
+    "errors": ("InputError",),
+    "fmri.glm": ("fit_betas",),
+    "fmri.regions": ("compare_rdms", "noise_ceiling", "region_rdm"),
+    "fmri.searchlight": ("searchlight",),
+    "ieeg.power": ("high_frequency_power",),
+    "ieeg.ridge": ("encode",),
+    "language.embedding": ("embed_words",),
+    "options": ("ClusterOptions", "PowerOptions", "TfceOptions"),
+    "stats.clusters": ("cluster_test",),
+    "stats.held_out": ("held_out_regions",),
+    "stats.one_sample": ("fdr", "t_test"),
+    "stats.tfce": ("tfce_test",),
 }
+_MODULES = {name: module for module, names in _NAMES.items() for name in names}
 __all__ = list(_MODULES)
 __version__ = version("cortexicon")
 

@@ -2,23 +2,21 @@
 
 import sys
 
-from benchmarks import fmri, ieeg, language
+from benchmarks import commands, fmri, ieeg, language
 from benchmarks.timing import CORES
 
-STEPS = {
-    step.__name__: step
-    for step in (fmri.glm, fmri.searchlights, fmri.clusters, ieeg.hfbb, ieeg.ridge, language.gpt2, language.word2vec)
-}
+FMRI = (fmri.glm, fmri.searchlights, fmri.clusters, fmri.tfce)
+STEPS = {step.__name__: step for step in (*FMRI, ieeg.hfbb, ieeg.ridge, language.gpt2, language.word2vec)}
 
 
 def main(names):
-    if unknown := set(names) - STEPS.keys():
-        return f"There is no step {', '.join(unknown)}. The steps are {', '.join(STEPS)}."
+    if unknown := set(names) - {*STEPS, "commands"}:
+        return f"There is no step {', '.join(unknown)}. The steps are {', '.join(STEPS)} and commands."
     print(f"On {CORES} cores\n")
     print("| Step | Baseline | Share run | Baseline, s | Cortexicon, s | Ratio | Target | Agreement |")
     print("|---|---|--:|--:|--:|--:|--:|---|")
     failed = []
-    for name in names or STEPS:
+    for name in [name for name in names or STEPS if name in STEPS]:
         for row in STEPS[name]():
             ratio = row.baseline_s / row.own_s
             print(
@@ -28,6 +26,8 @@ def main(names):
             )
             failed += [f"{row.step}: the results disagree"] * (not row.agrees)
             failed += [f"{row.step}: under its target"] * (ratio < row.target)
+    if not names or "commands" in names:
+        commands.print_table()
     return "\n".join(failed) or 0
 
 

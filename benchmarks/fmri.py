@@ -9,11 +9,11 @@ from pathlib import Path
 import nibabel as nib
 import numpy as np
 import pandas as pd
-from scipy import ndimage
+from scipy import ndimage, stats
 
 from benchmarks.timing import CORES, Comparison, on_every_core, timed
 from bids_app.demo.fmri import TR, FmriStudy
-from cortexicon import cluster_test, fit_betas, searchlight
+from cortexicon import cluster_test, fit_betas, searchlight, tfce_test
 from pipelines.fmri.design import Events, design_matrix
 from pipelines.fmri.glm import fit
 from pipelines.fmri.images import read_mask, read_series, unmask
@@ -91,7 +91,7 @@ def searchlights():
     rng, mask = np.random.default_rng(0), STUDY.mask
     voxels, model = np.argwhere(mask), 1 - np.corrcoef(STUDY.vectors())
     betas = rng.standard_normal((10, 61, len(voxels)), np.float32)
-    betas += (0.3 * STUDY.vectors() @ rng.standard_normal((6, len(voxels))) + 2).astype(np.float32)
+    betas += (0.3 * STUDY.vectors() @ rng.standard_normal((12, len(voxels))) + 2).astype(np.float32)
     centres = rng.choice(len(voxels), 2000, replace=False)
     members = [np.flatnonzero(((voxels - voxels[centre]) ** 2).sum(axis=1) <= 9) for centre in centres]
     for distance, name, baseline, target in [
@@ -114,7 +114,7 @@ def group_maps():
     """Smooth noise with a planted region, as (participants, voxels)."""
     noise = np.random.default_rng(0).standard_normal((19, *STUDY.shape))
     noise = ndimage.gaussian_filter(noise, 1.5, axes=(1, 2, 3))
-    return (noise / noise.std() + STUDY.region)[:, STUDY.mask]
+    return (noise / noise.std() + STUDY.region(STUDY.region_mm))[:, STUDY.mask]
 
 
 def permuted_ols(data, flips, **settings):
@@ -140,3 +140,19 @@ def clusters():
     agrees = (at_peaks[:, 0] == found.voxels).all() and error < 0.04
     share, agreement = flips / 10_000, f"same sizes, p within {error:.3f}"
     yield Comparison("Cluster test", "nilearn permuted_ols", peer_s / share, share, own_s, agreement, agrees, 3)
+
+
+def tfce():
+    data, flips = group_maps(), 60
+    maps = np.moveaxis(unmask(data, STUDY.mask), -1, 0)
+    tfce_test(maps, 2)
+    _, own_s = timed(lambda: tfce_test(maps))
+    peer, peer_s = permuted_ols(data, flips, tfce=True)
+    # nilearn enhances t itself, over 6 neighbours, in 100 steps of height. So it is given z to compare.
+    from nilearn.mass_univariate._utils import calculate_tfce
+
+    z = np.nan_to_num(unmask(stats.norm.isf(stats.t.sf(peer["t"][0], 18)), STUDY.mask))
+    expected = calculate_tfce(z[..., None], ndimage.generate_binary_structure(3, 3), two_sided_test=False)[..., 0]
+    r = np.corrcoef(tfce_test(maps, 0).tfce[STUDY.mask], expected[STUDY.mask])[0, 1]
+    share = flips / 10_000
+    yield Comparison("TFCE", "nilearn permuted_ols", peer_s / share, share, own_s, f"r = {r:.4f}", r > 0.999, 30)

@@ -29,6 +29,8 @@ def metavar(field: dataclasses.Field[Any]) -> str:
     """What stands for an option's value in the help."""
     if choices(field):
         return "{" + ",".join(map(str, choices(field))) + "}"
+    if field.name == "compare":
+        return "A,B"
     kinds = {"_named_lists": "NAME=A,B", "Path": "PATH", "_labelled_path": "FILE", "_name_or": "NAME", "str": "TEXT"}
     return next((word for kind, word in kinds.items() if kind in str(field.type)), "N")
 

@@ -7,7 +7,7 @@ from typing import TypeVar
 Item = TypeVar("Item")
 ORDER = (
     *("sub", "ses", "task", "acq", "ce", "rec", "dir", "run", "echo", "part", "space", "cohort", "res"),
-    *("model", "layer", "control", "stat", "desc"),
+    *("model", "layer", "minus", "control", "stat", "desc"),
 )
 
 

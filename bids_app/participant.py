@@ -1,6 +1,7 @@
 """The participant level's graph: the analyses' steps, and those that write their results."""
 
 from dataclasses import asdict, replace
+from math import prod
 from typing import Any
 
 from bids_app.inputs.plan import FmriUnit, IeegUnit, Model, Plan, task_of
@@ -12,7 +13,7 @@ from bids_app.outputs.folder import cite
 from bids_app.outputs.writer import Derivative
 from bids_app.settings import Settings
 from pipelines.fingerprint import digest, size_key
-from pipelines.fmri.workflow import add_glm, add_searchlight
+from pipelines.fmri.workflow import MapPlan, add_glm, add_noise_ceiling, add_searchlight
 from pipelines.graph import Graph, Step
 from pipelines.ieeg.workflow import add_encoding, add_power
 from pipelines.options import CleaningOptions, GlmOptions, LagOptions, PowerOptions, RidgeOptions, SearchlightOptions
@@ -31,7 +32,8 @@ def add_participants(graph: Graph, plan: Plan, settings: Settings) -> None:
         for rdm in own.models:
             # Where both analyses use a model for one task, the iEEG one records more about it.
             facts_too = task not in with_ieeg or rdm.label not in [model.label for model in plan.word_models]
-            arguments = {"rdms": rdm.rdms, "conditions": own.conditions, "family": rdm.family, "facts_too": facts_too}
+            place = {"Family": rdm.family} | ({"Size": rdm.size} if rdm.size else {})
+            arguments = {"rdms": rdm.rdms, "conditions": own.conditions, "place": place, "facts_too": facts_too}
             add_writer(graph, model_files.write_rdms, _in_models(task, rdm, plan, settings), **arguments)
 
 
@@ -60,24 +62,21 @@ def _add_fmri(graph: Graph, unit: FmriUnit, plan: Plan, settings: Settings) -> N
         arguments = {"betas": fits[-1], "affine": first.affine, "facts": run.facts}
         add_writer(graph, fmri_files.write_betas, replace(target, run_keys=key), **arguments)
         keys |= key
-    task = plan.tasks[task_of(unit.entities)]
-    if not task.models:
-        return
-
-    options, rdms = settings.only(SearchlightOptions), [model.rdms for model in task.models]
+    options, name = settings.only(SearchlightOptions), str(unit.entities)
     used = used | asdict(options) | {"nuisance_conditions": sorted(settings.nuisance_conditions), "seed": settings.seed}
-    places = tuple(map(task.conditions.index, unit.conditions))
-    name = str(unit.entities)
-    add_writer(
-        graph,
-        fmri_files.write_maps,
-        Derivative(root, "func", unit.entities, tuple(keys), used, keys),
-        maps=add_searchlight(graph, name, fits, first.shape, unit.conditions, rdms, places, options, settings.seed),
-        tables=tuple(_in_models(task_of(unit.entities), model, plan, settings) for model in task.models),
-        models=rdms,
-        affine=first.affine,
-        conditions=unit.conditions,
-    )
+    target = Derivative(root, "func", unit.entities, tuple(keys), used, keys)
+    n_betas = sum(len(run.series.design.conditions) for run in unit.runs) * prod(first.shape[:3])
+    common = {"runs": fits, "options": options, "seed": settings.seed}
+    if settings.noise_ceiling:
+        ceiling = add_noise_ceiling(graph, name, n_betas, conditions=unit.conditions, **common)
+        add_writer(graph, fmri_files.write_ceiling, target, ceiling=ceiling, affine=first.affine)
+    if (task := plan.tasks[task_of(unit.entities)]).models:
+        mapped = tuple(place for place, model in enumerate(task.models) if model.mapped)
+        which = MapPlan(unit.conditions, tuple(map(task.conditions.index, unit.conditions)), mapped, task.controls)
+        models = {"models": [model.rdms for model in task.models], "plan": which}
+        tables = tuple(_in_models(task_of(unit.entities), model, plan, settings) for model in task.models)
+        maps = add_searchlight(graph, name, n_betas, **models, **common)
+        add_writer(graph, fmri_files.write_maps, target, maps=maps, tables=tables, affine=first.affine, **models)
 
 
 def _add_ieeg(graph: Graph, unit: IeegUnit, plan: Plan, settings: Settings) -> list[Step]:

@@ -56,6 +56,7 @@ class Display:
         self.running: dict[str, tuple[Step, TaskID, float]] = {}
         self.failures: list[str] = []
         self.n_cached = 0
+        self._told: set[str] = set()
         self._polled = self._printed = time.monotonic()
 
     def changed(self, step: Step, status: str) -> None:
@@ -72,7 +73,9 @@ class Display:
         _, bar, started = self.running.pop(step.name)
         self.bars.remove_task(bar)
         for message in step.note("messages").splitlines():
-            say(message)
+            if message not in self._told:
+                say(message)
+                self._told.add(message)
         if status == "exception":
             self.failures.append(f"{step.title}: {step.failure}")
         else:

@@ -19,8 +19,10 @@ from pipelines.options import (
     GlmOptions,
     LagOptions,
     PowerOptions,
+    RegionOptions,
     RidgeOptions,
     SearchlightOptions,
+    TfceOptions,
     Word2vecOptions,
     option,
 )
@@ -67,13 +69,15 @@ def _without_prefix(prefix: str) -> pydantic.AfterValidator:
 
 
 def _named_lists(value: Any) -> Any:
-    """A table in TOML is `NAME=A,B` on the command line."""
+    """A table in TOML is `NAME=A,B` on the command line. With no name, the members are joined into one."""
     if isinstance(value, Mapping):
         return tuple(value.items())
-    return [
-        (entry.partition("=")[0], entry.partition("=")[2].split(",")) if isinstance(entry, str) else entry
-        for entry in value
-    ]
+
+    def named(entry: str) -> tuple[str, list[str]]:
+        name, members = split_label(entry)
+        return name or as_label(members), members.split(",")
+
+    return [named(entry) if isinstance(entry, str) else entry for entry in value]
 
 
 def _sentences(size: str) -> str:
@@ -86,6 +90,11 @@ Location = Annotated[Path, pydantic.BeforeValidator(_path)]
 LabelledFile = Annotated[str, pydantic.AfterValidator(_labelled_path)]
 LabelledName = Annotated[str, pydantic.AfterValidator(_labelled_name_or_path)]
 NamedLists = Annotated[tuple[tuple[Label, tuple[LabelledName, ...]], ...], pydantic.BeforeValidator(_named_lists)]
+NamedTexts = Annotated[tuple[tuple[Label, tuple[str, ...]], ...], pydantic.BeforeValidator(_named_lists)]
+NamedSizes = Annotated[
+    tuple[tuple[Label, tuple[pydantic.PositiveFloat, ...]], ...], pydantic.BeforeValidator(_named_lists)
+]
+Pair = Annotated[tuple[Label, Label], pydantic.BeforeValidator(lambda x: x.split(",") if isinstance(x, str) else x)]
 Layers = tuple[pydantic.NonNegativeInt, ...]
 
 
@@ -145,6 +154,7 @@ class Models:
     layers: Layers = option((), "0 is the embedding output. Default: all for iEEG, the middle one for fMRI.")
     perplexity_stride: int | None = option(None, "Also give each model's perplexity at this one stride.", ge=1)
     families: NamedLists = option((), "NAME=A,B: language models, or other models' labels, that belong together.")
+    family_sizes: NamedSizes = option((), "NAME=1e3,1e4: the sizes of a family's members, if they are files.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -163,8 +173,11 @@ class CorpusModels:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ControlModels:
-    """fMRI: models of what is not meaning"""
+    """fMRI: controls, and models of what is not meaning"""
 
+    controls: NamedTexts = option((), "NAME=A,B: the labels of models to partial out together. Each set by itself.")
+    control_rdm: tuple[LabelledFile, ...] = option((), "One more set: RDM tables that get no maps of their own.")
+    noise_ceiling: bool = option(False, "Also map each participant's noise ceiling.")
     ratings: Location | None = option(None, "A table with a `word` or `condition` column, and ratings.")
     rating_columns: tuple[str, ...] = option((), "The ratings that each become a model. Default: all.")
     word_length: bool = option(False, "A model of the number of letters.")
@@ -175,6 +188,21 @@ class ControlModels:
     speech_model: tuple[LabelledName, ...] = option((), "Hugging Face names or folders: Whisper or wav2vec 2.")
     speech_layers: Layers = option((), "Their encoders' layers. Default: all from 1.")
     speech_voice: str | None = option(None, "espeak-ng's voice for words that have no sound, such as `en-us` or `de`.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class GroupQuestions:
+    """fMRI: questions for the group level (a layer is named as in gpt2layer6)"""
+
+    alpha: float = option(0.05, "The family-wise p below which a cluster counts.", gt=0, lt=1)
+    tfce: tuple[Label, ...] = option((), "The models whose maps also get TFCE, or `all`.")
+    compare: tuple[Pair, ...] = option((), "A,B: map where A fits better than B, and compare them in each region.")
+    region_model: Label | None = option(
+        None, "The model whose clusters are regions. Default: the largest of the first family with sizes."
+    )
+    region_masks: tuple[LabelledFile, ...] = option((), "Regions as images in the maps' template.")
+    region_labels: NamedTexts = option((), "NAME=A,B: regions made of the atlas's labels, such as Angular_L.")
+    atlas: Literal["AAL", "AAL3", "HCPEx"] = option("AAL", "Names the peaks and regions of maps in an MNI template.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -207,6 +235,9 @@ class Settings(
     GlmOptions,
     SearchlightOptions,
     ClusterOptions,
+    GroupQuestions,
+    TfceOptions,
+    RegionOptions,
     IeegInputs,
     CleaningOptions,
     PowerOptions,
@@ -237,10 +268,9 @@ NEEDS = {
     "corpus_sizes": "corpus",
     "concreteness": "corpus",
     "rating_columns": "ratings",
+    "family_sizes": "families",
 }
 NOT_YET = {
-    "control_rdm": "Partial correlation",
-    "min_coverage": "Testing voxels that only some participants have",
     "selection_vectors": "Electrode selection",
 }
 
@@ -305,6 +335,12 @@ def _conflicts(settings: Settings) -> list[str]:
     for name, needed in NEEDS.items():
         if getattr(settings, name) != OPTIONS[name].default and not getattr(settings, needed):
             problems.append(f"{flag(name)} has no effect without {flag(needed)}.")
+    for name, sizes in settings.family_sizes:
+        if len(sizes) != len(dict(settings.families).get(name, ())):
+            problems.append(f"--family-sizes needs one size for each member of the family {name}.")
+    for name in ("families", "controls", "region_labels"):
+        if len(dict(getattr(settings, name))) < len(getattr(settings, name)):
+            problems.append(f"{flag(name)} uses one name twice.")
     try:
         re.compile(settings.condition_pattern or "")
     except re.error as error:

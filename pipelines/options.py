@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 Distance = Literal["cv-correlation", "correlation", "crossnobis"]
+Correlation = Literal["pearson", "spearman"]
 Context = Literal["fast", "exact"]
 MAP_PERMUTATIONS = 10_000
 
@@ -30,6 +31,7 @@ class SearchlightOptions:
 
     distance: Distance = option("cv-correlation", "Neural dissimilarity.")
     radius: float = option(3.0, "Searchlight radius in voxels, inclusive.", ge=1, le=20)
+    correlation: Correlation = option("pearson", "Between neural and model RDMs.")
     max_splits: int = option(500, "Past this many splits of the runs, take a seeded sample.", ge=1)
 
 
@@ -39,6 +41,24 @@ class ClusterOptions:
 
     cluster_forming_p: float = option(0.001, "One-sided voxel p at which clusters form.", gt=0, lt=0.5)
     connectivity: Literal[6, 18, 26] = option(18, "Neighbours of a voxel in a cluster.")
+    min_coverage: float = option(1.0, "The share of participants that a group voxel needs.", gt=0, le=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TfceOptions:
+    """fMRI: TFCE"""
+
+    tfce_extent: float = option(0.5, "The exponent E of a cluster's extent.", gt=0)
+    tfce_height: float = option(2.0, "The exponent H of its height.", ge=0)
+    tfce_connectivity: Literal[6, 18, 26] = option(26, "Neighbours of a voxel.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RegionOptions:
+    """fMRI: words removed from regions' RDMs"""
+
+    subsets: int = option(100, "Random subsets for each number of words removed.", ge=0)
+    most_removed: int = option(30, "The most words removed, up to half of them.", ge=1)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -20,11 +20,16 @@ from pipelines.errors import InputError
 from pipelines.language.embedding import embed_words
 
 MODEL = "distilbert/distilgpt2"
-FMRI = FmriStudy()
+FMRI = FmriStudy(confound_mm=(13.5, 16.5, -4.5), region_radius_mm=7.5)
+LIKENESS = {"small": 0.3, "medium": 0.7, "planted": 1.0, "unrelated": 0.0}
 IEEG = IeegStudy(tell_story(900), {"G1": Planted(layer=1, lag_s=0.1), "G2": Planted(layer=4, lag_s=0.4)})
 SETTINGS = f"""\
 # The demo's simulated study. Paths are relative to this file.
-word-vectors = ["planted.txt", "unrelated.txt"]
+word-vectors = ["models/small.txt", "models/medium.txt", "models/planted.txt", "models/unrelated.txt"]
+control-rdm = ["models/confound.tsv"]
+families = {{ meaning = ["small", "medium", "planted"] }}
+family-sizes = {{ meaning = [1e3, 1e4, 1e5] }}
+tfce = ["planted"]
 language-model = ["{MODEL}"]
 """
 
@@ -43,13 +48,14 @@ def simulate(folder: Path) -> None:
     """Write the dataset, the word vectors and the settings."""
     description = folder / "bids" / "dataset_description.json"
     ours = description.exists() and read_json(description).get("Name") == NAME
-    if not ours and any((folder / name).exists() for name in ("bids", "planted.txt", "unrelated.txt", "study.toml")):
+    if not ours and any((folder / name).exists() for name in ("bids", "models", "study.toml")):
         raise InputError(f"{folder} holds files that the demo would overwrite. Choose a new folder.")
     describe(folder / "bids")
     IEEG.write(folder / "bids", embed_words(IEEG.words.text, MODEL))
     FMRI.write(folder / "bids")
-    FMRI.save_vectors(folder / "planted.txt")
-    FMRI.save_vectors(folder / "unrelated.txt", which=1)
+    FMRI.save_rdm(folder / "models/confound.tsv", FMRI.confound)
+    for seed, (name, likeness) in enumerate(LIKENESS.items(), 1):
+        FMRI.save_vectors(folder / f"models/{name}.txt", FMRI.vectors(likeness, seed))
     (folder / "study.toml").write_text(SETTINGS)
 
 
@@ -59,24 +65,33 @@ def compare(results: Path) -> list[Finding]:
 
 
 def _compare_fmri(results: Path) -> list[Finding]:
-    findings = []
-    for model, planted in (("planted", [FMRI.region_mm]), ("unrelated", [])):
-        stem = results / "group" / f"task-words_space-{SPACE}_model-{model}"
-        table, labels = read_table(Path(f"{stem}_clusters.tsv")), nib.load(f"{stem}_desc-clusters_dseg.nii.gz")
-        found = {
-            tuple(apply_affine(labels.affine, np.argwhere(labels.get_fdata() == cluster).mean(axis=0))): p
-            for cluster, p in table.numbers(map(table.require, ("cluster", "p_fwe")))
-            if p < 0.05
-        }
-        findings.append(
-            Finding(
-                f"fMRI, {model} vectors",
-                "; ".join(f"region at {_position(centre)}" for centre in planted) or "nothing",
-                "; ".join(f"cluster at {_position(centre)}, p = {p:.3f}" for centre, p in found.items()) or "nothing",
-                len(found) == len(planted) and all(dist(a, b) <= VOXEL_MM for a, b in zip(found, planted, strict=True)),
-            )
-        )
-    return findings
+    stem = f"{results}/group/task-words_space-{SPACE}"
+    both = [FMRI.region_mm, FMRI.confound_mm or FMRI.region_mm]
+    tests = read_table(Path(f"{stem}_desc-tests_regions.tsv"))
+    rows = (dict(zip(tests.header, row, strict=True)) for row in tests.rows)
+    trend = next(row for row in rows if (row["region"], row["test"], row["control"]) == ("others", "trend", "n/a"))
+    r, p = np.tanh(float(trend["mean"])), float(trend["p"])
+    return [
+        _compare_clusters("fMRI, planted vectors", f"{stem}_model-planted", both),
+        _compare_clusters("fMRI, with the control", f"{stem}_model-planted_control-confound", both[:1]),
+        _compare_clusters("fMRI, unrelated vectors", f"{stem}_model-unrelated", []),
+        Finding("fMRI, the family", "fit rises with size", f"r = {r:.2f} with log size, p = {p:.3f}", p < 0.05),
+    ]
+
+
+def _compare_clusters(what: str, stem: str, planted: list[tuple[float, float, float]]) -> Finding:
+    table, labels = read_table(Path(f"{stem}_clusters.tsv")), nib.load(f"{stem}_desc-clusters_dseg.nii.gz")
+    found = sorted(
+        (tuple(apply_affine(labels.affine, np.argwhere(labels.get_fdata() == cluster).mean(axis=0))), p)
+        for cluster, p in table.numbers(map(table.require, ("cluster", "p_fwe")))
+        if p < 0.05
+    )
+    return Finding(
+        what,
+        "\n".join(f"region at {_position(centre)}" for centre in planted) or "nothing",
+        "\n".join(f"cluster at {_position(centre)}, p = {p:.3f}" for centre, p in found) or "nothing",
+        len(found) == len(planted) and all(dist(a, b) <= VOXEL_MM for (a, _), b in zip(found, planted, strict=True)),
+    )
 
 
 def _position(mm: tuple[float, ...]) -> str:

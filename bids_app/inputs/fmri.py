@@ -1,18 +1,18 @@
 """From preprocessed runs to checked fMRI records."""
 
 import re
+from collections import Counter
 from pathlib import Path
-from typing import Any
 
-import nibabel as nib
 import numpy as np
 
 from bids_app.inputs.dataset import IMAGES, Dataset, is_rest, positive_field
 from bids_app.inputs.findings import Findings
+from bids_app.inputs.images import load_image
 from bids_app.inputs.plan import FmriRun, FmriUnit
 from bids_app.inputs.preprocessed import choose_images
 from bids_app.inputs.tables import MISSING, read_table
-from bids_app.inputs.text import composed, require_file
+from bids_app.inputs.text import composed
 from bids_app.names import Entities, grouped
 from bids_app.settings import Settings, suggestion
 from pipelines.arrays import Floats
@@ -59,18 +59,24 @@ def resolve_fmri(raw: Dataset, preprocessed: Dataset, settings: Settings, findin
     return units
 
 
-def check_searchlight(unit: FmriUnit, settings: Settings) -> None:
-    """Refuse a design that the searchlight cannot take."""
+def check_searchlight(unit: FmriUnit, settings: Settings, findings: Findings) -> None:
+    """Refuse a design that the searchlight cannot take, and say what an incomplete one leaves out."""
     if len(unit.conditions) < 3:
         raise InputError(f"RSA needs three or more conditions, and there are only {listing(unit.conditions)}.")
-    if len(unit.runs) < 2 and settings.distance != "correlation":
-        raise InputError(f"{settings.distance} needs two or more runs. With one, use --distance correlation.")
-    for run in unit.runs:
-        if lacking := sorted(set(unit.conditions) - set(run.series.design.conditions)):
-            raise InputError(
-                f"{run.entities} lacks {listing(lacking)}. Searchlights on designs in which a run holds only some "
-                "conditions are not available yet. Set those conditions aside with --nuisance-conditions."
-            )
+    runs = Counter(condition for run in unit.runs for condition in run.series.design.conditions)
+    fewest = 1 if settings.distance == "correlation" else 2
+    once = [condition for condition in unit.conditions if runs[condition] < fewest]
+    if len(unit.conditions) - len(once) < 3:
+        raise InputError(f"{settings.distance} needs each condition in two or more runs. Use --distance correlation.")
+    if settings.noise_ceiling and sum(runs[condition] >= 2 * fewest for condition in unit.conditions) < 3:
+        raise InputError(f"--noise-ceiling needs each condition in {2 * fewest} or more runs.")
+    if partial := [condition for condition in unit.conditions if runs[condition] < len(unit.runs)]:
+        findings.notes.append(
+            f"{unit.entities}: some runs lack {listing(partial, 4)}. Each condition uses the runs that have it, and "
+            "each run is centred over its conditions."
+        )
+    if once:
+        findings.notes.append(f"{unit.entities}: only one run has {listing(once)}, so their pairs are left out.")
 
 
 def _run(
@@ -83,7 +89,7 @@ def _run(
     settings: Settings,
     findings: Findings,
 ) -> FmriRun:
-    entities, header = Entities.of(image), _load(image)
+    entities, header = Entities.of(image), load_image(image)
     if len(header.shape) != 4:
         raise InputError(f"{image} is not a series of volumes: its shape is {header.shape}.")
     n_volumes = header.shape[3]
@@ -111,17 +117,10 @@ def _run(
     mask = _mask_file(preprocessed, entities)
     series = Series(image, mask, header.shape, header.affine, design)
     if mask:
-        _check_grid(mask, _load(mask).shape, _load(mask).affine, series)
+        _check_grid(mask, load_image(mask).shape, load_image(mask).affine, series)
     facts = {"RepetitionTime": tr, "StartTime": start_s, "Confounds": names, "EventsAfterLastVolume": late}
     named = entities.without("desc").having(space=entities.get("space", settings.assume_space))
     return FmriRun(named, series, tuple(filter(None, (image, mask, confounds_file, events_file))), facts | counts)
-
-
-def _load(path: Path) -> Any:
-    try:
-        return nib.load(require_file(path))
-    except (nib.filebasedimages.ImageFileError, EOFError, OSError) as error:
-        raise InputError(f"{path} is not a NIfTI image, or is damaged.") from error
 
 
 def _check_grid(path: Path, shape: tuple[int, ...], affine: Floats, series: Series) -> None:
@@ -136,7 +135,12 @@ def _check_no_volumes_dropped(image: Path, n_volumes: int, raw: Dataset) -> None
     """Onsets count from the raw run's first volume, and nothing records which volumes a pipeline removed."""
     for extension in IMAGES:
         source = raw.nearest(f"bold{extension}", Entities.of(image), "func")
-        if source and source.exists() and source.stat().st_size and (n_raw := _load(source).shape[-1]) != n_volumes:
+        if (
+            source
+            and source.exists()
+            and source.stat().st_size
+            and (n_raw := load_image(source).shape[-1]) != n_volumes
+        ):
             raise InputError(
                 f"{image.name} has {n_volumes} volumes and {source.name} has {n_raw}, so the onsets may not fit it. "
                 "Keep all volumes, and mark those to ignore in non_steady_state_outlier confound columns."

@@ -39,6 +39,7 @@ class Model:
     identity: Mapping[str, Any]  # the settings that make it what it is
     sources: tuple[Path, ...]
     family: str | None = field(default=None, kw_only=True)
+    size: float | None = field(default=None, kw_only=True)  # as the settings give it
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,7 @@ class RdmModel(Model):
     """An fMRI model: its distances between one task's conditions, or the recipe for them."""
 
     rdms: ModelRdms | Recipe
+    mapped: bool = True  # false for one that is only a control
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,8 @@ class TaskModels:
     """The fMRI models of one task."""
 
     conditions: tuple[str, ...]  # of all its participants, sorted
-    models: tuple[RdmModel, ...]
+    models: tuple[RdmModel, ...] = ()
+    controls: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # each set's members, by place
 
 
 @dataclass(frozen=True)

@@ -39,9 +39,9 @@ def resolve(settings: Settings, findings: Findings) -> Plan:
 
     tasks, word_models = resolve_models(fmri, ieeg, settings, findings)
     for unit in fmri:
-        if tasks[task_of(unit.entities)].models:
+        if tasks[task_of(unit.entities)].models or settings.noise_ceiling:
             with findings.checking(str(unit.entities)):
-                check_searchlight(unit, settings)
+                check_searchlight(unit, settings, findings)
     if not findings.problems:
         _check_nothing_is_ignored(settings, fmri, ieeg, findings)
     findings.stop_if_problems()

@@ -8,7 +8,8 @@ from typing import Any
 from bids_app.inputs.findings import Findings
 from bids_app.inputs.text import read_json
 from bids_app.names import Entities
-from bids_app.outputs.writer import sidecar_of
+from bids_app.outputs.folder import cite
+from bids_app.outputs.writer import Derivative, sidecar_of
 from bids_app.settings import Settings
 from pipelines.errors import InputError, listing
 
@@ -66,3 +67,9 @@ def shared_settings(results: list[Result], apart_from: Iterable[str] = ()) -> di
                 "Run the participant level again with one set, or choose with --participant-label."
             )
     return first
+
+
+def pooled(entities: Entities, results: list[Result], used: dict[str, Any], settings: Settings) -> Derivative:
+    """Where a group result of these results goes."""
+    sources = cite((result.path for result in results), {"": settings.output_dir})
+    return Derivative(str(settings.output_dir), "group", entities, sources, used)

@@ -24,10 +24,10 @@ def at_layer(target: Derivative, layer: int | None) -> Derivative:
 
 
 def write_rdms(
-    job: Job, target: Derivative, rdms: ModelRdms, conditions: tuple[str, ...], family: str | None, facts_too: bool
+    job: Job, target: Derivative, rdms: ModelRdms, conditions: tuple[str, ...], place: dict[str, Any], facts_too: bool
 ) -> list[Path]:
     """A model's RDMs as used, in the form that --model-rdm reads, and what is known about it."""
-    target, facts = replace(target, settings={**target.settings, **rdms.identity}), {"Family": family, **rdms.facts}
+    target, facts = replace(target, settings={**target.settings, **rdms.identity}), {**rdms.facts, **place}
     written = target.write(FEATURES, None, facts) if facts_too else []
     described = {"condition": {"Description": "The row's condition. Each other column holds the distance to one."}}
     for layer, rdm in rdms.by_layer.items():

@@ -31,8 +31,7 @@ def write_scaling(
 ) -> list[Path]:
     """A row for each model, from the smallest up. `peaks` holds each model's peaks tables."""
     rows = sorted((_row(label, files) for label, files in peaks.items()), key=lambda row: row["parameters"] or 0)
-    columns = {name: ([row[name] for row in rows], description) for name, description in COLUMNS.items()}
-    return target.write_table("scaling.tsv", columns, {"Participants": participants})
+    return target.write_rows("scaling.tsv", rows, COLUMNS, {"Participants": participants})
 
 
 def _row(label: str, files: tuple[Path, ...]) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import csv
 import json
 import os
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from importlib.metadata import version
@@ -77,6 +77,13 @@ class Derivative:
 
         described = {name: {"Description": description} for name, (_, description) in columns.items()}
         return self.write(ending, save, {**described, **(metadata or {})})
+
+    def write_rows(
+        self, ending: str, rows: Sequence[Mapping[str, Any]], columns: Mapping[str, str], metadata: Mapping[str, Any]
+    ) -> list[Path]:
+        """Write a TSV from rows. `columns` gives their order and descriptions."""
+        by_name = {name: ([row.get(name) for row in rows], description) for name, description in columns.items()}
+        return self.write_table(ending, by_name, metadata)
 
 
 def sidecar_of(path: Path) -> Path:

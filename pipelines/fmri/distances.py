@@ -6,12 +6,15 @@ those features from the betas, and returns a function that gives the RDMs of som
 """
 
 from collections.abc import Callable
+from functools import partial
 from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
 
 from pipelines.arrays import Bools, Floats, Indices
+from pipelines.errors import InputError, listing
+from pipelines.fmri.patterns import Patterns
 from pipelines.fmri.spheres import (
     Grid,
     Tube,
@@ -24,8 +27,10 @@ from pipelines.fmri.spheres import (
     start_centred,
 )
 from pipelines.fmri.splits import half_splits, in_small_steps
+from pipelines.options import SearchlightOptions
 from pipelines.tiles import LANES, ROWS, TILE, aligned_zeros, column, fill, kernel, load, row, store
 
+Splitter = Callable[[Floats], Bools]
 LineRdms = Callable[[Indices], Floats]
 """From rows of `Grid.lines` to their spheres' RDMs: (centres, pairs), the upper triangle by rows."""
 
@@ -35,44 +40,48 @@ FEWEST_VOXELS = 3
 SPLITS_A_WALK = 16
 
 
-class Design(NamedTuple):
-    """What a distance may need beside the betas."""
+def prepare(patterns: Patterns, grid: Grid, options: SearchlightOptions, seed: int, threads: int | None) -> LineRdms:
+    """The function that gives the RDMs of the chosen distance. Pairs that have none hold anything."""
+    if options.distance not in DISTANCES:
+        raise InputError(f'There is no distance "{options.distance}". Choose from {listing(DISTANCES)}.')
+    if len(patterns.betas) < 2 and options.distance != "correlation":
+        raise InputError(f'{options.distance} needs two or more runs. With one, use the distance "correlation".')
+    return DISTANCES[options.distance](
+        patterns, grid, partial(half_splits, max_splits=options.max_splits, seed=seed), threads
+    )
 
-    noise: Floats | None
-    max_splits: int
-    seed: int
-    threads: int | None
 
-
-def correlation(betas: Floats, grid: Grid, design: Design) -> LineRdms:
+def correlation(patterns: Patterns, grid: Grid, split: Splitter, threads: int | None) -> LineRdms:
     """1 - Pearson r between the patterns, averaged over runs."""
+    betas = patterns.betas
     offsets = betas.mean(axis=(0, 2), keepdims=True, dtype=np.float64)
 
     def mean_pattern(voxels: slice) -> Floats:
         return betas[:, :, voxels].mean(axis=0, keepdims=True, dtype=np.float64) - offsets
 
-    features = pack(mean_pattern, betas.shape[2], _precision(betas), design.threads)
-    return _from_one_term(features, grid, np.zeros((1, 1, 2), np.int64), betas.shape[1], pearson=True)
+    features = pack(mean_pattern, betas.shape[2], _precision(betas), threads)
+    return _from_one_term(features, grid, np.zeros((1, 1, 2), np.int64), np.ones((betas.shape[1],) * 2), pearson=True)
 
 
-def crossnobis(betas: Floats, grid: Grid, design: Design) -> LineRdms:
+def crossnobis(patterns: Patterns, grid: Grid, split: Splitter, threads: int | None) -> LineRdms:
     """The product of two runs' pattern differences over the noise variance, averaged over runs and voxels."""
-    n_runs, n_conditions, n_voxels = betas.shape
-    noise = np.ones(n_voxels) if design.noise is None else design.noise
-    weights = np.sqrt(2 / (n_runs * (n_runs - 1) * noise))
+    betas, present = patterns.betas, patterns.present.astype(float)
+    n_runs, weights = len(betas), patterns.noise**-0.5
 
     def runs_and_the_others(voxels: slice) -> Floats:
         # What all conditions share cancels in their differences, so it goes before it can cost precision.
+        # Runs that lack a condition have been centred already, so their zeros stay.
         runs = betas[:, :, voxels]
         runs = (runs - runs.mean(axis=1, keepdims=True)) * weights[voxels].astype(runs.dtype)
         return np.concatenate([runs, runs.sum(axis=0) - runs])
 
-    features = pack(runs_and_the_others, n_voxels, np.float32, design.threads)
+    features = pack(runs_and_the_others, len(weights), np.float32, threads)
     term = np.array([[(run, n_runs + run) for run in range(n_runs)]])
-    return _from_one_term(features, grid, term, n_conditions, pearson=False)
+    pairs_of_runs = present.T @ (present.sum(axis=0) - present)
+    return _from_one_term(features, grid, term, pairs_of_runs / 2, pearson=False)
 
 
-def cv_correlation(betas: Floats, grid: Grid, design: Design) -> LineRdms:
+def cv_correlation(patterns: Patterns, grid: Grid, split: Splitter, threads: int | None) -> LineRdms:
     """Within-condition less between-condition correlation across halves of the runs, averaged over splits.
 
     With halves a and b, <a_i, b_j> is (cut + skew) / 2 and <b_i, a_j> is (cut - skew) / 2, where
@@ -83,7 +92,8 @@ def cv_correlation(betas: Floats, grid: Grid, design: Design) -> LineRdms:
     So voxels are summed once for each pair of runs, not for each split, and one split's `cut` and `skew`
     follow from the last one's by adding and subtracting a few of those terms.
     """
-    n_runs, n_conditions, n_voxels = betas.shape
+    betas = patterns.betas
+    n_runs, _, n_voxels = betas.shape
     offsets = betas.mean(axis=2, keepdims=True)
     total, minus_total = n_runs, n_runs + 1
 
@@ -92,24 +102,28 @@ def cv_correlation(betas: Floats, grid: Grid, design: Design) -> LineRdms:
         summed = runs.sum(axis=0, keepdims=True)
         return np.concatenate([runs, summed, -summed])
 
-    features = pack(runs_and_total, n_voxels, _precision(betas), design.threads)
-    halves = in_small_steps(half_splits(betas, design.max_splits, design.seed))
+    features = pack(runs_and_total, n_voxels, _precision(betas), threads)
+    halves = in_small_steps(split(betas))
     first, second = np.triu_indices(n_runs, 1)
     terms = [[(r, q), (q, r)] for r, q in combinations(range(n_runs), 2)]
     terms += [[(r, total), (minus_total, r)] for r in range(n_runs)]
     members = np.hstack([halves[:, first] != halves[:, second], halves])
     steps = np.diff(members.astype(features.dtype), axis=0, prepend=features.dtype.type(0))
     steps[::SPLITS_A_WALK] = members[::SPLITS_A_WALK]
-    split, changed = np.nonzero(steps)
-    bounds = np.searchsorted(2 * split + (changed >= len(first)), np.arange(2 * len(halves) + 1))
-    walk = _Walk(np.array(terms), bounds, np.ascontiguousarray(changed), steps[split, changed])
+    at, changed = np.nonzero(steps)
+    bounds = np.searchsorted(2 * at + (changed >= len(first)), np.arange(2 * len(halves) + 1))
+    walk = _Walk(np.array(terms), bounds, np.ascontiguousarray(changed), steps[at, changed])
     norms = _plan_norms(np.stack([halves, ~halves], axis=1).reshape(-1, n_runs), features.dtype.type)
+
+    # A half that lacks a condition adds nothing. The kernel sums twice each C[i, j] and C[j, i] that there is.
+    in_first, in_second = (1.0 * (half @ patterns.present) for half in (halves, ~halves))
+    weights = _reciprocals(2 * (in_first.T @ in_second + in_second.T @ in_first), features)
 
     def rdms(lines: Indices) -> Floats:
         longest, (_, n_blocks, _, _) = lines[:, 3].max(), features.shape
         tiles = aligned_zeros((longest * max(len(terms), len(norms.terms)) * TILE,), features.dtype)
         scales = aligned_zeros((longest, n_blocks, norms.weights.shape[1], LANES), features.dtype)
-        space = _workspace(features, lines, n_conditions)
+        space = _workspace(features, lines, weights)
         _cv_rdms(features, grid, lines, walk, norms, tiles, scales, space)
         return space.rdms
 
@@ -131,16 +145,20 @@ class _Workspace(NamedTuple):
     sums: Floats  # (centres of a line, blocks, features, LANES)
     similarity: Floats  # (centres of a line, padded conditions, padded conditions), upper tiles only
     rdms: Floats  # (centres of all lines, pairs)
-    n_conditions: int
+    weights: Floats  # (conditions, conditions): what turns the kernel's sums into means
 
 
-def _workspace(features: Floats, lines: Indices, n_conditions: int) -> _Workspace:
-    longest, padded = lines[:, 3].max(), features.shape[1] * LANES
+def _reciprocals(counts: Floats, like: Floats) -> Floats:
+    return (1 / np.where(counts > 0, counts, np.inf)).astype(like.dtype)
+
+
+def _workspace(features: Floats, lines: Indices, weights: Floats) -> _Workspace:
+    longest, padded, n_conditions = lines[:, 3].max(), features.shape[1] * LANES, len(weights)
     return _Workspace(
         aligned_zeros((longest, *features.shape[1:]), features.dtype),
         aligned_zeros((longest, padded, padded), features.dtype),
         np.empty((lines[:, 3].sum(), n_conditions * (n_conditions - 1) // 2), np.float32),
-        n_conditions,
+        weights,
     )
 
 
@@ -150,24 +168,27 @@ def _upper_tiles(n_conditions: int) -> list[tuple[int, int]]:
 
 
 @kernel
-def _write_rdm(similarity: Floats, n_conditions: int, scale: Floats, rdm: Floats) -> None:
-    """The distances from a similarity whose rows and columns are multiplied by `scale`."""
+def _write_rdm(similarity: Floats, weights: Floats, scale: Floats, rdm: Floats) -> None:
+    """The distances from a similarity, times `weights`, whose rows and columns are multiplied by `scale`."""
+    n_conditions = len(weights)
     half_diagonal = np.empty(n_conditions, similarity.dtype)
     for i in range(n_conditions):
-        half_diagonal[i] = similarity[i, i] * scale[i] * scale[i] / 2
+        half_diagonal[i] = similarity[i, i] * weights[i, i] * scale[i] * scale[i] / 2
     start = 0
     for i in range(n_conditions - 1):
         own, own_scale = half_diagonal[i], scale[i]
         others, scales, products = half_diagonal[i + 1 :], scale[i + 1 :], similarity[i, i + 1 :]
-        target = rdm[start:]
+        target, own_weights = rdm[start:], weights[i, i + 1 :]
         for j in range(len(others)):
-            target[j] = own + others[j] - products[j] * own_scale * scales[j]
+            target[j] = own + others[j] - products[j] * own_weights[j] * own_scale * scales[j]
         start += len(others)
 
 
-def _from_one_term(features: Floats, grid: Grid, term: Indices, n_conditions: int, pearson: bool) -> LineRdms:
+def _from_one_term(features: Floats, grid: Grid, term: Indices, counts: Floats, pearson: bool) -> LineRdms:
+    weights = _reciprocals(counts, features)
+
     def rdms(lines: Indices) -> Floats:
-        space = _workspace(features, lines, n_conditions)
+        space = _workspace(features, lines, weights)
         tiles = aligned_zeros((len(space.sums) * TILE,), features.dtype)
         _one_term_rdms(features, grid, lines, term, pearson, tiles, space)
         return space.rdms
@@ -180,8 +201,8 @@ def _one_term_rdms(
     features: Floats, grid: Grid, lines: Indices, term: Indices, pearson: bool, tiles: Floats, space: _Workspace
 ) -> None:
     """S is one sum of products: centred and scaled to a correlation, or else averaged over voxels."""
-    sums, similarity, rdms, n_conditions = space
-    padded, done = similarity.shape[1], 0
+    sums, similarity, rdms, weights = space
+    n_conditions, padded, done = len(weights), similarity.shape[1], 0
     scale = np.empty(n_conditions, features.dtype)
     for line in lines:
         tube = make_tube(grid, line)
@@ -197,7 +218,7 @@ def _one_term_rdms(
         for centre in range(tube.length):
             for i in range(n_conditions):
                 scale[i] = 1 / np.sqrt(similarity[centre, i, i] if pearson else sizes[centre])
-            _write_rdm(similarity[centre], n_conditions, scale, rdms[done])
+            _write_rdm(similarity[centre], weights, scale, rdms[done])
             if pearson and sizes[centre] < FEWEST_VOXELS:
                 rdms[done] = np.nan
             done += 1
@@ -252,7 +273,7 @@ def _inverse_norms(
                     squares += column(weights, pair * n_halves + half) * product
                 store(target, half * LANES, squares, LANES)
             for index in range(len(target)):
-                target[index] = one / np.sqrt(target[index])
+                target[index] = one / np.sqrt(target[index]) if target[index] > 0 else one - one
 
 
 @kernel
@@ -286,10 +307,9 @@ def _cv_rdms(
     scales: Floats,
     space: _Workspace,
 ) -> None:
-    sums, similarity, rdms, n_conditions = space
-    padded, done = similarity.shape[1], 0
-    # The sum holds each split's C + C' twice over, and d is (C_ii + C_jj - C_ij - C_ji) / 2.
-    average = np.full(n_conditions, np.sqrt(1 / (2 * (len(walk.bounds) - 1))), features.dtype)
+    sums, similarity, rdms, weights = space
+    n_conditions, padded, done = len(weights), similarity.shape[1], 0
+    unscaled = np.ones(n_conditions, features.dtype)
     for line in lines:
         tube = make_tube(grid, line)
         sizes = sphere_sizes(tube)
@@ -304,7 +324,7 @@ def _cv_rdms(
                 first, at = centre * len(walk.terms) * TILE, (centre * padded + i) * padded + j
                 _sum_over_splits(walk, tiles, first, scales[centre], left, right, similarity, at)
         for centre in range(tube.length):
-            _write_rdm(similarity[centre], n_conditions, average, rdms[done])
+            _write_rdm(similarity[centre], weights, unscaled, rdms[done])
             if sizes[centre] < FEWEST_VOXELS:
                 rdms[done] = np.nan
             done += 1

@@ -1,5 +1,6 @@
 """NIfTI files, read and written at the speed of ISA-L's gzip."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
@@ -8,6 +9,20 @@ import numpy as np
 from isal import igzip
 
 from pipelines.arrays import Bools, Floats, Indices
+
+
+@dataclass(frozen=True)
+class VoxelGrid:
+    """Where an image's voxels lie."""
+
+    shape: tuple[int, ...]
+    affine: Floats
+
+    @classmethod
+    def of(cls, path: Path) -> "VoxelGrid":
+        """From a file's header."""
+        image = nib.load(path)
+        return cls(image.shape[:3], image.affine)
 
 
 def _open(path: Path, mode: str) -> IO[bytes]:
@@ -50,15 +65,20 @@ def write_image(path: Path, data: Any, affine: Floats) -> None:
         file.write(image.to_bytes())
 
 
-def read_on_grid(path: Path, shape: tuple[int, ...], affine: Floats) -> Floats:
-    """A 3-D map, resampled linearly if it lies on another grid. NaN neither spreads nor shrinks."""
+def read_on_grid(path: Path, grid: VoxelGrid) -> Floats:
+    """A 3-D image on a given grid."""
     image = nib.load(path)
-    values = image.get_fdata(dtype=np.float32)
-    if image.shape == shape and np.allclose(image.affine, affine, atol=1e-3):
+    return resample(image.get_fdata(dtype=np.float32).reshape(image.shape[:3]), image.affine, grid)
+
+
+def resample(values: Floats, affine: Floats, grid: VoxelGrid) -> Floats:
+    """Interpolate linearly, if the grids differ. NaN neither spreads nor shrinks."""
+    shape = grid.shape
+    if values.shape == shape and np.allclose(affine, grid.affine, atol=1e-3):
         return values
     from scipy.ndimage import affine_transform
 
-    known, to_source = np.isfinite(values), np.linalg.solve(image.affine, affine)
+    known, to_source = np.isfinite(values), np.linalg.solve(affine, grid.affine)
     total, weight = (
         affine_transform(volume, to_source, output_shape=shape, output=np.float32, order=1, mode="grid-constant")
         for volume in (np.where(known, values, 0), known.astype(np.float32))

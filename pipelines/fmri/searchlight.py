@@ -1,16 +1,17 @@
 """Searchlight representational similarity analysis."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from pipelines.arrays import Bools, Floats, Indices
-from pipelines.errors import InputError, listing
-from pipelines.fmri.comparison import Comparison
-from pipelines.fmri.distances import DISTANCES, Design
+from pipelines.arrays import Bools, Floats
+from pipelines.errors import InputError
+from pipelines.fmri.comparison import Comparison, Test, triangle
+from pipelines.fmri.distances import prepare
+from pipelines.fmri.patterns import Patterns, from_array
 from pipelines.fmri.spheres import make_grid
-from pipelines.language.rdms import varies
-from pipelines.options import Distance, SearchlightOptions
+from pipelines.options import Correlation, Distance, SearchlightOptions
 from pipelines.parallel import Progress, map_blocks
 
 LONGEST_LINE = 32
@@ -24,6 +25,8 @@ def searchlight(
     radius: float = SearchlightOptions.radius,
     distance: Distance = SearchlightOptions.distance,
     *,
+    controls: Floats | None = None,
+    correlation: Correlation = SearchlightOptions.correlation,
     noise: Floats | None = None,
     max_splits: int = SearchlightOptions.max_splits,
     seed: int = 0,
@@ -35,12 +38,15 @@ def searchlight(
     Parameters
     ----------
     betas : (n_runs, n_conditions, n_voxels)
-        Voxels are those of the mask, in C order. A voxel that is constant or not finite leaves the mask.
+        Voxels are those of the mask, in C order. A condition that a run lacks is NaN throughout. Otherwise, a voxel
+        that is constant or not finite leaves the mask.
     mask : 3-D bool
     models : (n_models, n_conditions, n_conditions)
         A pair that is NaN is left out for that model.
     radius
         In voxels, inclusive.
+    controls : (n_controls, n_conditions, n_conditions)
+        RDMs to partial out of both the neural RDM and the model.
     noise : (n_voxels,)
         Each voxel's noise variance, for `crossnobis`. Default: 1.
 
@@ -49,78 +55,73 @@ def searchlight(
     (n_models, n_voxels)
         Fisher z, NaN where a sphere has no RDM.
     """
-    betas, models = np.asarray(betas), np.asarray(models, np.float64)
-    if betas.ndim != 3 or models.ndim != 3 or models.shape[1:] != (betas.shape[1],) * 2:
+    patterns = from_array(betas, noise)
+    options = SearchlightOptions(radius=radius, distance=distance, correlation=correlation, max_splits=max_splits)
+    tests = as_tests(models, controls, patterns.present.shape[1])
+    comparison = Comparison(tests, correlation, patterns.pairs(distance))
+    if not comparison.possible.all():
         raise InputError(
-            "betas must be (runs, conditions, voxels) and models (models, conditions, conditions); "
-            f"they are {betas.shape} and {models.shape}."
+            "Each model needs 3 or more conditions, in two or more runs each for a cross-validated distance, "
+            "and distances that are not all equal and are more than its controls."
         )
-    if not all(map(varies, models)):
-        raise InputError("Each model needs 3 or more conditions, and distances that are not all equal.")
-    fisher_z = Comparison(models)
-    design = Design(noise, max_splits, seed, threads)
-    return map_spheres(fisher_z, betas, mask, radius, distance, design, progress).T
+    return Spheres(mask, options, seed, threads, progress).map(comparison, patterns).T
 
 
-def map_spheres(
-    score: Callable[[Floats], Floats],
-    betas: Floats,
-    mask: Bools,
-    radius: float,
-    distance: Distance,
-    design: Design,
-    progress: Progress | None = None,
-) -> Floats:
-    """Apply `score`, from (spheres, pairs) to (spheres, n), to every sphere's RDM; returns (voxels, n)."""
-    mask = np.array(mask, bool, order="C")
-    _check(betas, mask, radius, distance, design.noise)
-    usable = _usable_voxels(betas, design.noise)
-    if not usable.all():
-        mask[mask], betas = usable, betas[:, :, usable]
-        design = design._replace(noise=None if design.noise is None else design.noise[usable])
-    if not np.issubdtype(betas.dtype, np.floating):
-        betas = betas.astype(np.float64)
-
-    spheres_a_block = max(1, RDM_VALUES_A_BLOCK * 2 // betas.shape[1] ** 2)
-    grid = make_grid(mask, radius, LONGEST_LINE)
-    rdms = DISTANCES[distance](betas, grid, design)
-    blocks = _group_lines(grid.lines, min(spheres_a_block, 256))
-    scores = np.concatenate(map_blocks(lambda lines: score(rdms(lines)), blocks, design.threads, progress))
-    result = np.full((len(usable), scores.shape[1]), np.nan, np.float32)
-    result[usable] = scores
-    return result
+def as_tests(models: Floats, controls: Floats | None, n_conditions: int) -> list[Test]:
+    """Each model, with one set of controls for all."""
+    models, controls = np.asarray(models, np.float64), None if controls is None else np.asarray(controls, np.float64)
+    for rdms in (models, controls):
+        if rdms is not None and rdms.shape[1:] != (n_conditions,) * 2:
+            raise InputError(
+                f"RDMs must be (models, conditions, conditions), for {n_conditions} conditions, not {rdms.shape}."
+            )
+    return [(model, controls) for model in models]
 
 
-def _group_lines(lines: Indices, spheres: int) -> list[Indices]:
-    block = np.cumsum(lines[:, 3]) // spheres
-    return np.split(lines, np.flatnonzero(np.diff(block)) + 1)
+@dataclass(frozen=True)
+class Spheres:
+    """A sphere around each voxel of a mask."""
 
+    mask: Bools
+    options: SearchlightOptions
+    seed: int = 0
+    threads: int | None = None
+    progress: Progress | None = None
 
-def _usable_voxels(betas: Floats, noise: Floats | None) -> Bools:
-    with np.errstate(invalid="ignore"):
-        spread = np.ptp(betas, axis=(0, 1))
-    usable = np.isfinite(spread) & (spread > 0)
-    if noise is not None:
-        usable &= np.isfinite(noise) & (noise > 0)
-    if not usable.any():
-        raise InputError(
-            "No voxel has betas that are finite and vary. "
-            "Designs in which a run lacks a condition are not available yet."
-        )
-    return usable
+    def map(self, score: Callable[..., Floats], *patterns: Patterns) -> Floats:
+        """Apply `score`, which takes (spheres, pairs) from each of `patterns`, to every sphere: (voxels, n)."""
+        mask, n_voxels = np.array(self.mask, bool, order="C"), len(patterns[0].noise)
+        if mask.ndim != 3 or mask.sum() != n_voxels or not self.options.radius >= 0:
+            raise InputError(
+                f"The radius cannot be negative, and the mask must be 3-D with one true voxel for each of the betas' "
+                f"{n_voxels}; it has shape {mask.shape} and {mask.sum()} true voxels."
+            )
+        mask[mask] = usable = np.logical_and.reduce([one.usable_voxels() for one in patterns])
+        if not usable.any():
+            raise InputError("No voxel has betas that are finite and vary.")
+        grid = make_grid(mask, self.options.radius, LONGEST_LINE)
+        rdms = [prepare(one.of_voxels(usable), grid, self.options, self.seed, self.threads) for one in patterns]
+        spheres_a_block = np.clip(RDM_VALUES_A_BLOCK * 2 // patterns[0].present.shape[1] ** 2, 1, 256)
+        blocks = np.split(grid.lines, np.flatnonzero(np.diff(np.cumsum(grid.lines[:, 3]) // spheres_a_block)) + 1)
+        scores = map_blocks(lambda lines: score(*(of(lines) for of in rdms)), blocks, self.threads, self.progress)
+        result = np.full((n_voxels, scores[0].shape[1]), np.nan, np.float32)
+        result[usable] = np.concatenate(scores)
+        return result
 
+    def noise_ceiling(self, patterns: Patterns) -> Floats:
+        """The Fisher z that a true model could reach in each sphere, from the RDMs of odd and of even repeats.
 
-def _check(betas: Floats, mask: Bools, radius: float, distance: str, noise: Floats | None) -> None:
-    if distance not in DISTANCES:
-        raise InputError(f'There is no distance "{distance}". Choose from {listing(DISTANCES)}.')
-    if mask.ndim != 3 or mask.sum() != betas.shape[2]:
-        raise InputError(
-            f"The mask must be 3-D with one true voxel for each of the betas' {betas.shape[2]}; "
-            f"it has shape {mask.shape} and {mask.sum()} true voxels."
-        )
-    if noise is not None and np.shape(noise) != betas.shape[2:]:
-        raise InputError(f"noise must hold one variance a voxel; it has shape {np.shape(noise)}.")
-    if not radius >= 0:
-        raise InputError(f"The radius cannot be {radius}.")
-    if len(betas) < 2 and distance != "correlation":
-        raise InputError(f'{distance} needs two or more runs. With one run, use the distance "correlation".')
+        Their correlation is the reliability of half the data. Spearman and Brown's formula takes it to all the data.
+        """
+        halves: Sequence[Patterns] = [patterns.of_repeats(slice(start, None, 2)) for start in (0, 1)]
+        pairs = triangle(halves[0].pairs(self.options.distance) & halves[1].pairs(self.options.distance))
+        if pairs.sum() < 3:
+            raise InputError("--noise-ceiling needs four runs of each condition, or two for --distance correlation.")
+
+        def ceiling(*rdms: Floats) -> Floats:
+            first, second = (rdm[:, pairs] - rdm[:, pairs].mean(axis=1, keepdims=True) for rdm in rdms)
+            with np.errstate(invalid="ignore", divide="ignore"):
+                r = (np.vecdot(first, second) / np.sqrt(np.vecdot(first, first) * np.vecdot(second, second))).clip(0)
+            return np.arctanh(np.sqrt(2 * r / (1 + r)).clip(max=1 - 1e-7))[:, None]
+
+        return self.map(ceiling, *halves)[:, 0]

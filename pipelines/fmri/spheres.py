@@ -52,6 +52,12 @@ def make_grid(mask: Bools, radius: float, longest_line: int) -> Grid:
     return Grid(index, disc, disc_sizes, np.array(lines, np.int64).reshape(-1, 4))
 
 
+def one_sphere(n_voxels: int) -> Grid:
+    """A grid whose one sphere holds all the voxels: a region."""
+    disc = np.column_stack([np.arange(n_voxels), np.zeros(n_voxels, np.int64)])
+    return Grid(np.arange(n_voxels).reshape(-1, 1, 1), disc, np.array([n_voxels]), np.array([[0, 0, 0, 1]]))
+
+
 def pack(features_of: Callable[[slice], Floats], n_voxels: int, dtype: type, threads: int | None) -> Floats:
     """Lay features out for the kernels. `features_of` gives some voxels' as (features, conditions, voxels)."""
     n_features, n_conditions, _ = features_of(slice(0, 1)).shape

@@ -1,6 +1,8 @@
-"""The fMRI steps. Each passes its arrays on as files in its own folder."""
+"""The participant level's fMRI steps. Each passes its arrays on as files in its own folder."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import compress
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -10,11 +12,12 @@ import numpy as np
 from pipelines.arrays import Bools, Floats
 from pipelines.errors import InputError
 from pipelines.fmri import glm
-from pipelines.fmri.images import read_mask, read_on_grid, read_series, unmask
+from pipelines.fmri.images import read_mask, read_series, unmask
+from pipelines.fmri.patterns import Patterns, from_runs
 from pipelines.fmri.records import Series
-from pipelines.graph import GB, Graph, Job, Recipe, Step
-from pipelines.language.rdms import ModelRdms, varies
-from pipelines.options import ClusterOptions, SearchlightOptions
+from pipelines.graph import GB, Graph, Job, Step
+from pipelines.language.rdms import ModelRdms
+from pipelines.options import SearchlightOptions
 
 
 @dataclass(frozen=True)
@@ -49,24 +52,41 @@ def _estimate(job: Job, series: Series) -> Betas:
     return Betas(file, series.design.conditions, fit.ar1, fit.scale)
 
 
-def gather_betas(runs: list[Betas], conditions: tuple[str, ...]) -> tuple[Floats, Bools, Floats]:
-    """Betas (runs, conditions, voxels), mask and noise variance, in the voxels that all runs have.
+@dataclass(frozen=True)
+class RunEstimates:
+    """One run's GLM, in its own mask."""
 
-    Conditions are matched by label, and one that a run lacks is NaN there.
-    """
-    files = [np.load(run.file) for run in runs]
-    mask = np.logical_and.reduce([file["mask"] for file in files])
+    mask: Bools
+    conditions: tuple[str, ...]
+    betas: Floats
+    noise: Floats
+
+
+def join_runs(runs: list[RunEstimates], conditions: tuple[str, ...]) -> tuple[Patterns, Bools]:
+    """The patterns and their mask: the voxels that all runs have. Conditions are matched by label."""
+    mask = np.logical_and.reduce([run.mask for run in runs])
     if not mask.any():
         raise InputError("The runs' masks have no voxel in common.")
-    betas, noise = np.full((len(runs), len(conditions), mask.sum()), np.nan, np.float32), np.zeros(mask.sum())
-    for target, run, file in zip(betas, runs, files, strict=True):
-        with file:
-            shared = mask[file["mask"]]
-            for condition, values in zip(run.conditions, file["betas"], strict=True):
-                if condition in conditions:
-                    target[conditions.index(condition)] = values[shared]
-            noise += file["noise"][shared] / len(runs)
-    return betas, mask, noise
+    numbered, noise = [], np.mean([run.noise[mask[run.mask]] for run in runs], axis=0)
+    while runs:  # frees each run as it goes
+        run = runs.pop(0)
+        rows = [row for row, condition in enumerate(run.conditions) if condition in conditions]
+        numbers = np.array([conditions.index(run.conditions[row]) for row in rows], int)
+        numbered.append((numbers, run.betas[rows].compress(mask[run.mask], axis=1)))
+    return from_runs(numbered, len(conditions), noise), mask
+
+
+def _load(runs: list[Betas], conditions: tuple[str, ...]) -> tuple[Patterns, Bools]:
+    return join_runs([RunEstimates(conditions=run.conditions, **np.load(run.file)) for run in runs], conditions)
+
+
+@dataclass(frozen=True)
+class MapKey:
+    """Which map this is."""
+
+    model: int  # its place in the list of models
+    layer: int | None
+    control: str | None
 
 
 @dataclass(frozen=True)
@@ -74,80 +94,62 @@ class Maps:
     """Searchlight maps. The file holds Fisher z as (x, y, z, maps)."""
 
     file: Path
-    keys: tuple[tuple[int, int | None], ...]  # each map's model, by its place in the list, and layer
+    keys: tuple[MapKey, ...]
 
 
-def add_searchlight(
-    graph: Graph,
-    name: str,
-    runs: list[Step],
-    shape: tuple[int, ...],
-    conditions: tuple[str, ...],
-    models: list[ModelRdms | Recipe],
-    places: tuple[int, ...],
-    options: SearchlightOptions,
-    seed: int,
-) -> Step:
-    """A step that gives `Maps`. `places` are those of the conditions in the models' RDMs."""
-    arguments: dict[str, Any] = {"runs": runs, "conditions": conditions, "models": models, "places": places}
-    arguments |= {"options": options, "seed": seed}
-    mem_gb = 0.5 + 6 * len(runs) * len(conditions) * prod(shape[:3]) / GB
-    return graph.add(f"{name}_searchlight", f"{name}: searchlight", _search, arguments, graph.nprocs, mem_gb)
+@dataclass(frozen=True)
+class MapPlan:
+    """Which maps to make. Models are known by their place in the list of models."""
+
+    conditions: tuple[str, ...]
+    places: tuple[int, ...]  # of those conditions in the models' RDMs
+    mapped: tuple[int, ...]
+    controls: Mapping[str, tuple[int, ...]]  # each set's members, with all their layers
+
+
+def _add(graph: Graph, name: str, kind: str, function: Any, n_betas: int, arguments: dict[str, Any]) -> Step:
+    return graph.add(f"{name}_{kind}", f"{name}: {kind}", function, arguments, graph.nprocs, 0.5 + 8 * n_betas / GB)
+
+
+def add_searchlight(graph: Graph, name: str, n_betas: int, **arguments: Any) -> Step:
+    """A step that gives `Maps`, from the arguments of `_search`. `n_betas` counts the runs' values."""
+    return _add(graph, name, "searchlight", _search, n_betas, arguments)
+
+
+def add_noise_ceiling(graph: Graph, name: str, n_betas: int, **arguments: Any) -> Step:
+    """A step that gives the file of a map, from the arguments of `_ceiling`."""
+    return _add(graph, name, "ceiling", _ceiling, n_betas, arguments)
 
 
 def _search(
-    job: Job,
-    runs: list[Betas],
-    conditions: tuple[str, ...],
-    models: list[ModelRdms],
-    places: tuple[int, ...],
-    options: SearchlightOptions,
-    seed: int,
+    job: Job, runs: list[Betas], models: list[ModelRdms], plan: MapPlan, options: SearchlightOptions, seed: int
 ) -> Maps:
-    from pipelines.fmri.searchlight import searchlight
+    from pipelines.fmri.comparison import Comparison
+    from pipelines.fmri.searchlight import Spheres
 
-    every = {(n, layer): rdm[np.ix_(places, places)] for n, m in enumerate(models) for layer, rdm in m.by_layer.items()}
-    rdms = {key: rdm for key, rdm in every.items() if varies(rdm)}
-    if not rdms:
+    rdms = [{layer: rdm[np.ix_(plan.places, plan.places)] for layer, rdm in m.by_layer.items()} for m in models]
+    sets = {name: np.array([rdm for n in own for rdm in rdms[n].values()]) for name, own in plan.controls.items()}
+    controlling = {n for own in plan.controls.values() for n in own}
+    tests = {
+        MapKey(n, layer, control): (rdm, sets[control] if control else None)
+        for n in plan.mapped
+        for layer, rdm in rdms[n].items()
+        for control in (None, *(() if n in controlling else sets))
+    }
+    patterns, mask = _load(runs, plan.conditions)
+    comparison = Comparison(list(tests.values()), options.correlation, patterns.pairs(options.distance))
+    possible = comparison.possible
+    if not possible.any():
         raise InputError("No model has distances that differ between these conditions.")
-    betas, mask, noise = gather_betas(runs, conditions)
-    running: dict[str, Any] = {"noise": noise, "seed": seed, "threads": job.threads, "progress": job.progress}
-    maps = searchlight(betas, mask, np.stack(list(rdms.values())), **vars(options), **running)
-    np.save(file := job.folder / "maps.npy", unmask(maps, mask))
-    return Maps(file, tuple(rdms))
+    maps = Spheres(mask, options, seed, job.threads, job.progress).map(comparison, patterns)
+    np.save(file := job.folder / "maps.npy", unmask(maps.T[possible], mask))
+    return Maps(file, tuple(compress(tests, possible)))
 
 
-def add_cluster_test(
-    graph: Graph,
-    name: str,
-    maps: tuple[Path, ...],
-    shape: tuple[int, ...],
-    affine: Floats,
-    options: ClusterOptions,
-    permutations: int,
-    seed: int,
-) -> Step:
-    """A step that gives a file with the fields of `Clusters`, and the number of voxels that any map has."""
-    arguments = {"maps": maps, "shape": shape, "affine": affine, "options": options}
-    arguments |= {"permutations": permutations, "seed": seed}
-    mem_gb = 0.5 + 20 * len(maps) * prod(shape) / GB
-    return graph.add(f"{name}_clusters", f"{name}: clusters", _test_clusters, arguments, graph.nprocs, mem_gb)
+def _ceiling(job: Job, runs: list[Betas], conditions: tuple[str, ...], options: SearchlightOptions, seed: int) -> Path:
+    from pipelines.fmri.searchlight import Spheres
 
-
-def _test_clusters(
-    job: Job,
-    maps: tuple[Path, ...],
-    shape: tuple[int, ...],
-    affine: Floats,
-    options: ClusterOptions,
-    permutations: int,
-    seed: int,
-) -> Path:
-    from pipelines.stats.clusters import cluster_test
-
-    data = np.stack([read_on_grid(path, shape, affine) for path in maps])
-    clusters = cluster_test(
-        data, permutations=permutations, **vars(options), seed=seed, threads=job.threads, progress=job.progress
-    )
-    np.savez(file := job.folder / "clusters.npz", **vars(clusters), covered=np.isfinite(data).any(axis=0).sum())
+    patterns, mask = _load(runs, conditions)
+    ceiling = Spheres(mask, options, seed, job.threads, job.progress).noise_ceiling(patterns)
+    np.save(file := job.folder / "ceiling.npy", unmask(ceiling, mask))
     return file

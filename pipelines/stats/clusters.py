@@ -1,4 +1,4 @@
-"""One-sample t maps, and clusters with family-wise error from sign flips."""
+"""One-sample t maps, and their clusters' family-wise error."""
 
 from dataclasses import dataclass
 
@@ -6,11 +6,12 @@ import numpy as np
 from scipy.special import stdtrit
 
 from pipelines.arrays import Bools, Floats, Indices
-from pipelines.errors import InputError
 from pipelines.options import MAP_PERMUTATIONS, ClusterOptions
 from pipelines.parallel import Progress, map_blocks, slices
 from pipelines.stats.flips import sign_flips
-from pipelines.tiles import kernel
+from pipelines.stats.neighbours import label, neighbourhood
+from pipelines.stats.one_sample import Sample, least_sum, t_test
+from pipelines.stats.random_fields import cluster_p, resel_counts, smoothness
 
 FLIPS_A_BLOCK = 64
 VOXELS_A_BLOCK = 1024
@@ -20,13 +21,17 @@ VOXELS_A_BLOCK = 1024
 class Clusters:
     """Every cluster above the forming threshold, largest first. Cluster n has the label n + 1."""
 
-    t: Floats  # 3-D, NaN where a participant has no value
+    t: Floats  # 3-D, NaN where too few participants have a value
+    coverage: Indices  # 3-D: how many have one
     labels: Indices  # 3-D, 0 outside the clusters
     voxels: Indices
     peaks: Indices  # (clusters, 3) voxel indices
-    p_fwe: Floats
-    threshold: float
+    p_fwe: Floats  # from sign flips
+    p_fwe_rft: Floats  # from random field theory; NaN for maps that are one slice thick
+    threshold: float  # of t, where all participants have a value
     null: Indices  # the size of the largest cluster under each flip
+    fwhm: Floats  # in voxels
+    resels: Floats
 
 
 def cluster_test(
@@ -35,94 +40,51 @@ def cluster_test(
     permutations: int = MAP_PERMUTATIONS,
     *,
     connectivity: int = ClusterOptions.connectivity,
+    min_coverage: float = ClusterOptions.min_coverage,
     seed: int = 0,
     threads: int | None = None,
     progress: Progress | None = None,
 ) -> Clusters:
-    """Test where the participants' mean is above zero.
+    """Test where the participants' mean is above zero. For a paired test, give the maps' differences.
 
     Parameters
     ----------
     maps : (n_participants, x, y, z)
-        Only voxels that are finite in every map are tested.
+        NaN where a participant has no value.
     permutations
         0 skips the null, and `p_fwe` is NaN.
+    min_coverage
+        The share of participants that a voxel needs. Each voxel has its own degrees of freedom.
     """
-    maps = np.asarray(maps)
-    if maps.ndim != 4 or len(maps) < 2:
-        raise InputError(f"maps must be (participants, x, y, z) with two or more participants, not {maps.shape}.")
-    mask = np.isfinite(maps).all(axis=0) & (maps != 0).any(axis=0)
-    if not mask.any():
-        raise InputError("The participants' maps have no voxel in common.")
-    data, n = maps[:, mask].astype(np.float64), len(maps)
-    threshold = -float(stdtrit(n - 1, cluster_forming_p))
-    # Flips leave each voxel's sum of squares alone, so t rises with the signed sum of the scaled data.
-    scaled = np.ascontiguousarray(data / np.linalg.norm(data, axis=0))
-    least_sum = threshold * np.sqrt(n / (n - 1 + threshold**2))
-    places, steps, volume = _neighbourhood(mask, connectivity)
+    sample = Sample(maps, min_coverage)
+    n, scaled, least = len(sample.data), sample.scaled, least_sum(sample.counts, cluster_forming_p)
+    near = neighbourhood(sample.mask, connectivity)
 
     def above_threshold(signs: Floats) -> Bools:
-        above = np.empty((len(signs), len(places)), bool)
-        for voxels in slices(len(places), VOXELS_A_BLOCK):
-            np.greater(signs @ scaled[:, voxels], least_sum, out=above[:, voxels])
+        above = np.empty((len(signs), len(least)), bool)
+        for voxels in slices(len(least), VOXELS_A_BLOCK):
+            np.greater(signs @ scaled[:, voxels], least[voxels], out=above[:, voxels])
         return above
 
     def largest_clusters(block: slice) -> list[int]:
-        scratch = np.zeros(volume, np.int32)
-        members = (places[np.flatnonzero(above)] for above in above_threshold(flips.signs[block]))
-        return [np.bincount(_label(voxels, steps, scratch), minlength=1).max() for voxels in members]
+        members, scratch = (near.places[np.flatnonzero(a)] for a in above_threshold(flips.signs[block])), near.scratch()
+        return [np.bincount(label(voxels, near.steps, scratch), minlength=1).max() for voxels in members]
 
-    flips = sign_flips(data, permutations, seed)
+    flips = sign_flips(sample.data, permutations, seed)
     blocks = map_blocks(largest_clusters, slices(len(flips.signs), FLIPS_A_BLOCK), threads, progress)
     null = np.array([size for block in blocks for size in block], np.int64)
 
-    t = np.full(mask.shape, np.nan)
-    with np.errstate(divide="ignore"):
-        t[mask] = data.mean(axis=0) / data.std(axis=0, ddof=1) * np.sqrt(n)
+    t = sample.volume(t_test(sample.data).t)
     inside = np.flatnonzero(above_threshold(np.ones((1, n)))[0])
-    found = _label(places[inside], steps, np.zeros(volume, np.int32))
-    positions = np.argwhere(mask)[inside]
-    highest_first = np.argsort(-t[mask][inside], kind="stable")
+    found, positions = label(near.places[inside], near.steps, near.scratch()), np.argwhere(sample.mask)[inside]
+    highest_first = np.argsort(-t[*positions.T], kind="stable")
     peaks = positions[highest_first[np.unique(found[highest_first], return_index=True)[1]]]
-    sizes = np.bincount(found)
-    order = np.lexsort((-t[*peaks.T], -sizes))
-    labels = np.zeros(mask.shape, np.int32)
+    order = np.lexsort((-t[*peaks.T], -np.bincount(found)))
+    sizes, labels = np.bincount(found)[order], np.zeros(t.shape, np.int32)
     labels[*positions.T] = order.argsort()[found] + 1
-    p_fwe = flips.p_values(sizes[order], null) if permutations else np.full(len(order), np.nan)
-    return Clusters(t, labels, sizes[order], peaks[order], p_fwe, threshold, null)
 
-
-def _neighbourhood(mask: Bools, connectivity: int) -> tuple[Indices, Indices, int]:
-    """Each voxel's place in a padded, flat volume; the steps to its neighbours; and that volume's size."""
-    axes_crossed = {6: 1, 18: 2, 26: 3}[connectivity]
-    padded = np.pad(np.ascontiguousarray(mask), 1)
-    offsets = np.argwhere(np.ones((3, 3, 3))) - 1
-    offsets = offsets[np.abs(offsets).sum(axis=1) <= axes_crossed]
-    return np.flatnonzero(padded), offsets @ np.array(padded.strides), padded.size
-
-
-@kernel
-def _label(voxels: Indices, steps: Indices, scratch: Indices) -> Indices:
-    """Number the connected parts of a set of voxels from 0, in time that follows the set and not the brain.
-
-    `scratch` is a volume of zeros, and is left so.
-    """
-    labels = np.empty(len(voxels), np.int64)
-    waiting = np.empty(len(voxels), np.int64)
-    for index, voxel in enumerate(voxels):
-        scratch[voxel] = index + 1
-    n_found = 0
-    for index, start in enumerate(voxels):
-        if not scratch[start]:
-            continue
-        labels[index], waiting[0], scratch[start], n_waiting = n_found, start, 0, 1
-        while n_waiting:
-            n_waiting -= 1
-            voxel = waiting[n_waiting]
-            for step in steps:
-                if scratch[voxel + step]:
-                    labels[scratch[voxel + step] - 1] = n_found
-                    waiting[n_waiting], scratch[voxel + step] = voxel + step, 0
-                    n_waiting += 1
-        n_found += 1
-    return labels
+    p_fwe = flips.p_values(sizes, null) if permutations else np.full(len(order), np.nan)
+    threshold, fwhm = -float(stdtrit(n - 1, cluster_forming_p)), smoothness(sample)
+    resels = resel_counts(sample.mask, fwhm)
+    p_rft = cluster_p(sizes / fwhm.prod(), threshold, n - 1, resels)
+    return Clusters(t, sample.coverage, labels, sizes, peaks[order], p_fwe, p_rft, threshold, null, fwhm, resels)

@@ -16,7 +16,9 @@ class Flips:
 
     def p_values(self, observed: Floats | Indices, null: Floats | Indices) -> Floats:
         """The share of the null, one value a flip, that reaches each observed value."""
-        reached = len(null) - np.searchsorted(np.sort(null), observed)
+        reached = len(null) - np.searchsorted(
+            np.sort(null), observed - 1e-9 * np.abs(observed)
+        )  # ties, despite rounding
         return reached / len(null) if self.exhaustive else (1 + reached) / (1 + len(null))
 
 

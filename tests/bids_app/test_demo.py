@@ -4,11 +4,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
 from bids_app.demo.cli import main
-from tests.files import sidecar, table
+from bids_app.demo.study import FMRI
+from tests.files import sidecar, table, volume
 
 PROJECT = Path(__file__).parents[2]
 SPACE = "space-MNI152NLin2009cAsym"
@@ -23,36 +25,47 @@ def demo(tmp_path_factory):
 
 
 def test_what_was_planted_is_found(demo):
-    assert demo[1].count(" yes") == 8 and " NO" not in demo[1]
+    assert demo[1].count(" yes") == 10 and " NO" not in demo[1]
 
 
 def test_the_files_are_those_documented(demo):
     results, _ = demo
     files = [path for top in ("sub-01", "sub-11", "models", "group") for path in (results / top).rglob("*.*")]
-    models = ("planted", "unrelated", "distilgpt2_layer-3")
+    plain = [f"model-{name}" for name in ("small", "medium", "planted", "unrelated", "distilgpt2_layer-3")]
+    maps = [*plain, *(f"{model}_control-confound" for model in plain)]
+    of_a_run = ("stat-effect_statmap.nii.gz", "stat-variance_statmap.nii.gz", "conditions.tsv")
+    of_power = ("ieeg.vhdr", "ieeg.vmrk", "ieeg.eeg", "channels.tsv")
+    of_a_map = [f"stat-{stat}_statmap.nii.gz" for stat in ("t", "n", "t_desc-fwe", "p_desc-fwe")]
+    of_a_map += ["desc-clusters_dseg.nii.gz", "clusters.tsv"]
+    of_regions = [f"{name}_regions.tsv" for name in ("tests", "scores", "ceilings", "words", "subsets")]
+    of_regions += ["cluster1_mask.nii.gz", "cluster2_mask.nii.gz", "correlations_models.tsv"]
+    enhanced = [f"{m}_stat-{stat}" for m in maps if "planted" in m for stat in ("tfce", "z_desc-tfce")]
     assert {str(path.relative_to(results)) for path in files if path.suffix != ".json"} == {
-        *(
-            f"sub-01/func/sub-01_task-words_run-{run}_{SPACE}_{ending}"
-            for run in range(1, 5)
-            for ending in ("stat-effect_statmap.nii.gz", "conditions.tsv")
-        ),
-        *(f"sub-01/func/sub-01_task-words_{SPACE}_model-{model}_stat-fisherz_statmap.nii.gz" for model in models),
-        *(
-            f"sub-11/ieeg/sub-11_task-story_desc-hfbb_{e}"
-            for e in ("ieeg.vhdr", "ieeg.vmrk", "ieeg.eeg", "channels.tsv")
-        ),
-        *(f"sub-11/ieeg/sub-11_task-story_model-distilgpt2_{ending}" for ending in ("encoding.nc", "peaks.tsv")),
-        *(f"models/task-words_model-{model}_rdm.tsv" for model in models),
-        *(
-            f"group/task-words_{SPACE}_model-{model}_{ending}"
-            for model in models
-            for ending in ("stat-t_statmap.nii.gz", "desc-clusters_dseg.nii.gz", "clusters.tsv")
-        ),
+        *(f"sub-01/func/sub-01_task-words_run-{run}_{SPACE}_{end}" for run in range(1, 5) for end in of_a_run),
+        *(f"sub-01/func/sub-01_task-words_{SPACE}_{model}_stat-fisherz_statmap.nii.gz" for model in maps),
+        *(f"sub-11/ieeg/sub-11_task-story_desc-hfbb_{end}" for end in of_power),
+        *(f"sub-11/ieeg/sub-11_task-story_model-distilgpt2_{end}" for end in ("encoding.nc", "peaks.tsv")),
+        *(f"models/task-words_{model}_rdm.tsv" for model in (*plain, "model-confound")),
+        *(f"group/task-words_{SPACE}_{model}_{end}" for model in maps for end in of_a_map),
+        *(f"group/task-words_{SPACE}_{name}_statmap.nii.gz" for name in enhanced),
+        *(f"group/task-words_{SPACE}_desc-{end}" for end in of_regions),
         "group/task-story_scaling.tsv",
     }
     for path in files:
         assert sidecar(path).keys() >= {"Sources", "Settings", "SettingsHash"}
     assert sidecar(results / "dataset_description.json")["CortexiconFormatVersion"] == 1
+
+
+def test_the_control_keeps_the_semantic_region_and_removes_the_other(demo):
+    def effect(control, centre):
+        maps = demo[0].glob(f"sub-*/func/*model-planted_{control}stat-fisherz_statmap.nii.gz")
+        return np.mean([volume(path)[FMRI.region(centre)].mean() for path in maps])
+
+    semantic, other = (effect("control-confound_", c) / effect("", c) for c in (FMRI.region_mm, FMRI.confound_mm))
+    print(
+        f"Share of the effect left by the control: {semantic:.1%} of the semantic region's, {other:.1%} of the other's"
+    )
+    assert semantic > 0.5 and abs(other) < 0.05
 
 
 def test_scaling_is_the_mean_over_all_electrodes(demo):

@@ -12,6 +12,7 @@ from bids_app.demo.fmri import WORDS, FmriStudy
 from bids_app.demo.ieeg import IeegStudy, Planted
 from bids_app.demo.story import tell_story
 from bids_app.inputs.models.labels import labelled_name
+from pipelines.language.corpus import Fragment, count_words
 from pipelines.language.vision import draw_words
 from tests import definitions as plain
 from tests.files import edit_json, one, sidecar, state, table, volume
@@ -114,10 +115,8 @@ def test_word2vec_families_are_trained_once_and_saved(shared, command, bids, out
 @pytest.mark.slow
 def test_larger_fragments_come_closer_to_the_largest(shared, command, out, tmp_path):
     norms = pd.read_csv(shared / "data/norms/glasgow_norms.csv")
-    counts = pd.Series(
-        pd.read_fwf(shared / "data/corpora/en.txt.gz", widths=[9999], header=None, nrows=1000)[0].str.split().sum()
-    ).value_counts()
-    words = tuple(word for word in counts.index if word in set(norms.query("Concreteness < 3.5").Word))[:61]
+    counts = count_words(Fragment(shared / "data/corpora/en.txt.gz", 1000))
+    words = tuple(word for word, _ in counts.most_common() if word in set(norms.query("Concreteness < 3.5").Word))[:61]
     replace(STUDY, words=words, n_volumes=174).write(tmp_path / "bids")
     sizes = ["1k", "3k", "10k", "30k", "all"]
     print(command(tmp_path / "bids", out, "participant", *families(shared, tmp_path, sizes)))

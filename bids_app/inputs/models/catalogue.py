@@ -9,13 +9,14 @@ from bids_app.inputs.findings import Findings
 from bids_app.inputs.models import corpus, files, networks
 from bids_app.inputs.models.labels import labelled_file, labelled_name
 from bids_app.inputs.models.stimuli import Stimuli, StimulusTable
-from bids_app.inputs.plan import FmriUnit, IeegUnit, Model, TaskModels, WordModel, task_of
+from bids_app.inputs.plan import FmriUnit, IeegUnit, Model, RdmModel, TaskModels, WordModel, task_of
 from bids_app.names import Entities, grouped
 from bids_app.settings import DEFAULT_LANGUAGE_MODEL, Settings, flag, suggestion
-from pipelines.errors import listing
+from pipelines.errors import InputError, listing
 
 FOR_FMRI = {
     "model_rdm": files.rdm_tables,
+    "control_rdm": files.control_tables,
     "word_vectors": files.static_vectors,
     "features": files.condition_features,
     "language_model": networks.language_rdm_models,
@@ -45,10 +46,11 @@ def resolve_models(
     everything = tuple(sorted({condition for unit in fmri for condition in unit.conditions}))
     for task, units in grouped(fmri, lambda unit: task_of(unit.entities)).items():
         conditions = tuple(sorted({condition for unit in units for condition in unit.conditions}))
-        tasks[task] = TaskModels(conditions, ())
+        tasks[task] = TaskModels(conditions)
         with findings.checking():
             stimuli = Stimuli(conditions, StimulusTable(settings), everything)
-            tasks[task] = TaskModels(conditions, _models(FOR_FMRI, stimuli, settings, findings))
+            models = _models(FOR_FMRI, stimuli, settings, findings)
+            tasks[task] = TaskModels(conditions, models, {} if findings.problems else _control_sets(models, settings))
 
     texts = [run.words.text for unit in ieeg for run in unit.runs]
     word_models = _models(FOR_IEEG, texts, settings, findings) if ieeg else ()
@@ -74,7 +76,23 @@ def _models(kinds: dict[str, Any], subject: Any, settings: Settings, findings: F
     if clashing := [f'"{model.label}"' for model in models if not model.label or uses[model.label.lower()] > 1]:
         findings.problems.append(f"Each model needs a label of its own, unlike {listing(clashing)}. Use LABEL=VALUE.")
     family = {labelled_name(member)[0]: name for name, own in settings.families for member in own}
-    return tuple(replace(model, family=family.get(model.label, model.family)) for model in models)
+    size = {
+        labelled_name(member)[0]: size
+        for name, sizes in settings.family_sizes
+        for member, size in zip(dict(settings.families)[name], sizes, strict=True)
+    }
+    return tuple(replace(m, family=family.get(m.label, m.family), size=size.get(m.label)) for m in models)
+
+
+def _control_sets(models: Sequence[RdmModel], settings: Settings) -> dict[str, tuple[int, ...]]:
+    sets, places = dict(settings.controls), {model.label: place for place, model in enumerate(models)}
+    if tables := tuple(labelled_file(entry)[0] for entry in settings.control_rdm):
+        sets["".join(tables)] = tables
+    if unknown := [label for members in sets.values() for label in members if label not in places]:
+        raise InputError(f"--controls: no model has the label {listing(unknown)}.{suggestion(unknown[0], places)}")
+    if sets and places.keys() <= {label for members in sets.values() for label in members}:
+        raise InputError("Every model is a control, so there is nothing to partial them out of. Name another model.")
+    return {name: tuple(places[label] for label in members) for name, members in sets.items()}
 
 
 def _check_all_are_used(

@@ -1,6 +1,7 @@
 """Models that come from a file or from the words alone, and are ready as soon as they are checked."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
@@ -43,6 +44,12 @@ def rdm_tables(stimuli: Stimuli, settings: Settings, findings: Findings) -> Iter
     for label, path in map(labelled_file, settings.model_rdm):
         with findings.checking():
             yield _ready(label, {None: read_rdm(path, stimuli.conditions)}, (path,))
+
+
+def control_tables(stimuli: Stimuli, settings: Settings, findings: Findings) -> Iterator[RdmModel]:
+    """`--control-rdm`. A table that is also a model is read once."""
+    only = tuple(entry for entry in settings.control_rdm if entry not in settings.model_rdm)
+    return (replace(model, mapped=False) for model in rdm_tables(stimuli, replace(settings, model_rdm=only), findings))
 
 
 def static_vectors(stimuli: Stimuli, settings: Settings, findings: Findings) -> Iterator[RdmModel]:

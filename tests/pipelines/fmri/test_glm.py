@@ -10,7 +10,7 @@ from scipy import linalg, signal
 from cortexicon import InputError, fit_betas
 from pipelines.fmri.design import Events, design_matrix
 from pipelines.fmri.glm import fit
-from pipelines.fmri.images import read_on_grid, read_series
+from pipelines.fmri.images import VoxelGrid, read_on_grid, read_series
 from tests.definitions import row_correlations
 
 TR, VOLUMES = 2.0, 150
@@ -93,6 +93,6 @@ def test_resampling_moves_values_with_their_place_and_keeps_the_mask(tmp_path):
     ramp[:, :4] = np.nan
     nib.Nifti1Image(ramp, np.diag([2.0, 2, 2, 1])).to_filename(tmp_path / "map.nii")
     flipped = np.array([[-3.0, 0, 0, 15], [0, 2, 0, 0], [0, 0, 2, 0], [0, 0, 0, 1]])
-    found = read_on_grid(tmp_path / "map.nii", (5, 10, 10), flipped)
+    found = read_on_grid(tmp_path / "map.nii", VoxelGrid((5, 10, 10), flipped))
     np.testing.assert_allclose(found[:, 4, 0], [15, 12, 9, 6, 3])
     assert np.isnan(found[:, :4]).all() and np.isfinite(found[:, 4:]).all()

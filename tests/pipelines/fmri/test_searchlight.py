@@ -1,21 +1,27 @@
+import warnings
+from itertools import combinations, permutations
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from rsatoolbox.data import Dataset
 from rsatoolbox.rdm import calc_rdm
+from scipy import stats
 
 from cortexicon import InputError, searchlight
-from pipelines.fmri.distances import Design
-from pipelines.fmri.searchlight import map_spheres
+from pipelines.fmri.patterns import from_array
+from pipelines.fmri.searchlight import Spheres
 from pipelines.fmri.splits import half_splits
+from pipelines.options import SearchlightOptions
 from tests import definitions as plain
 
 DISTANCES = list(plain.DISTANCES)
 
 
 def rdms(betas, mask, radius, distance, noise=None, max_splits=500):
-    return map_spheres(lambda rdm: rdm, betas, mask, radius, distance, Design(noise, max_splits, 0, 1))
+    options = SearchlightOptions(radius=radius, distance=distance, max_splits=max_splits)
+    return Spheres(mask, options, threads=1).map(lambda rdm: rdm, from_array(betas, noise))
 
 
 def study(rng, n_runs=4, n_conditions=7, shape=(4, 3, 5)):
@@ -132,3 +138,55 @@ def test_mistakes_are_named(rng):
     ]:
         with pytest.raises(InputError, match=message):
             searchlight(*arguments)
+
+
+@given(st.integers(0, 2**16), st.sampled_from(["pearson", "spearman"]), st.integers(0, 3))
+def test_partial_correlation_matches_the_definition(seed, correlation, n_controls):
+    rng = np.random.default_rng(seed)
+    betas, mask, models = study(rng, n_conditions=9, shape=(3, 3, 3))
+    ratings = rng.permuted(np.tile(np.arange(9) % 4, (n_controls, 1)), axis=1)  # full of ties
+    controls = np.abs(ratings[:, :, None] - ratings[:, None])[[*range(n_controls), 0]] if n_controls else None
+    found = searchlight(betas, mask, models, controls=controls, correlation=correlation)
+
+    prepare = stats.rankdata if correlation == "spearman" else np.asarray
+    design = np.column_stack([np.ones(36), *(prepare(plain.upper(c)) for c in (controls if n_controls else []))])
+    data = np.array([*map(prepare, rdms(betas, mask, 3, "cv-correlation")), *(prepare(plain.upper(m)) for m in models)])
+    residuals = data - (design @ np.linalg.lstsq(design, data.T)[0]).T
+    np.testing.assert_allclose(found, np.arctanh(np.corrcoef(residuals)[-2:, :-2]), atol=1e-4)
+
+
+def test_an_incomplete_design_matches_the_definition(rng):
+    betas, mask, _ = study(rng, n_runs=5, shape=(2, 2, 3))
+    betas[0, 1] = betas[:3, 2] = betas[1:, 6] = np.nan
+    centred, pairs = betas - np.nanmean(betas, axis=1, keepdims=True), np.triu_indices(7, 1)[1] < 6
+    with warnings.catch_warnings(action="ignore"):  # means of nothing
+        halves = [(list(a), [r for r in range(5) if r not in a]) for n in (2, 3) for a in combinations(range(5), n)]
+        means = [np.vstack([np.nanmean(centred[half], axis=0) for half in split]) for split in halves]
+        c = np.nanmean([np.corrcoef(both)[:7, 7:] for both in means], axis=0)
+        products = np.nanmean([a @ b.T for a, b in permutations(centred, 2)], axis=0) * 2 / mask.sum()
+    for distance, s in {"cv-correlation": c, "crossnobis": products}.items():
+        expected = plain.upper((np.diag(s)[:, None] + np.diag(s)) / 2 - s)
+        np.testing.assert_allclose(rdms(betas, mask, 5, distance)[0, pairs], expected[pairs], atol=1e-5)
+    expected = plain.upper(1 - np.corrcoef(np.nanmean(centred, axis=0)))
+    np.testing.assert_allclose(rdms(betas, mask, 5, "correlation")[0], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("distance", ["cv-correlation", "crossnobis"])
+def test_noise_that_a_run_shares_does_not_favour_conditions_that_share_runs(rng, distance):
+    mask, present = np.ones((14, 14, 14), bool), rng.permuted(np.tile(np.arange(12) < 4, (20, 1)), axis=1).T
+    betas = rng.standard_normal((12, 20, mask.size)) + 3 * rng.standard_normal((12, 1, mask.size))
+    betas[~present] = np.nan
+    found = searchlight(betas, mask, [-1.0 * present.T @ present], 2, distance)
+    assert abs(found.mean()) < 0.02
+    np.testing.assert_allclose(
+        searchlight(betas[::-1], mask, [-1.0 * present.T @ present], 2, distance), found, atol=1e-5
+    )
+
+
+def test_the_noise_ceiling_is_what_the_true_model_reaches(rng):
+    mask, vectors = np.ones((8, 8, 8), bool), rng.standard_normal((30, 4))
+    patterns = from_array(0.1 * vectors @ rng.standard_normal((4, 512)) + rng.standard_normal((16, 30, 512)))
+    ceiling = Spheres(mask, SearchlightOptions(distance="crossnobis")).noise_ceiling(patterns)
+    true_model = ((vectors[:, None] - vectors) ** 2).sum(axis=2)
+    reached = searchlight(patterns.betas, mask, [true_model], distance="crossnobis")
+    assert np.tanh(ceiling).mean() == pytest.approx(np.tanh(reached).mean(), abs=0.05)

@@ -2,11 +2,13 @@ from itertools import product
 
 import numpy as np
 import pytest
+import tfce
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage, stats
 
-from cortexicon import cluster_test
+from cortexicon import TfceOptions, cluster_test, tfce_test
+from pipelines.stats.random_fields import cluster_p
 
 
 def smooth_noise(rng, n=12, shape=(16, 16, 14), sigma=1.5):
@@ -77,3 +79,54 @@ def test_t_agrees_with_cosmomvpa(shared):
     inside = np.isfinite(found.t)
     np.testing.assert_allclose(stats.norm.isf(stats.t.sf(found.t[inside], 18)), reference["cosmo_z"][inside], atol=1e-4)
     assert found.threshold == pytest.approx(3.6104848631)
+
+
+def test_random_field_theory_matches_spm(shared):
+    found = cluster_test(np.load(shared / "reference/group.npz")["maps"], permutations=0)
+    np.testing.assert_allclose(found.fwhm, [3.6122415669, 3.6769618571, 3.6902887178], rtol=1e-4)
+    np.testing.assert_allclose(found.resels, [1, 22.6799942758, 131.3508685271, 211.4672172662], rtol=1e-4)
+    p = cluster_p(np.array([5, 20, 50]) / found.fwhm.prod(), found.threshold, 18, found.resels)
+    np.testing.assert_allclose(p, [0.5685851218, 0.08841896381, 0.00424595164], rtol=1e-4)
+    assert found.p_fwe_rft[list(found.voxels).index(5)] == p[0]
+
+
+def test_one_slice_has_no_random_field_p(rng):
+    found = cluster_test(smooth_noise(rng, shape=(9, 9, 1)) + 2, permutations=99)
+    assert np.isnan(found.p_fwe_rft).all() and found.p_fwe[0] == 0.01
+
+
+def test_voxels_that_some_lack_are_tested_with_their_own_degrees_of_freedom(rng):
+    maps = smooth_noise(rng, 10, (8, 8, 8), 0.6) + 0.5
+    maps[rng.random(maps.shape) < 0.25] = np.nan
+    found, enough = cluster_test(maps, 0.05, 0, min_coverage=0.7), np.isfinite(maps).sum(axis=0) >= 7
+    expected = stats.ttest_1samp(maps[:, enough], 0, nan_policy="omit", alternative="greater")
+    assert (np.isfinite(found.t) == enough).all()
+    np.testing.assert_allclose(found.t[enough], expected.statistic)
+    assert ((found.labels > 0)[enough] == (expected.pvalue < 0.05)).all()
+
+
+@given(st.integers(0, 2**16), st.sampled_from([6, 18, 26]), st.sampled_from([(0.5, 2), (1, 1.5)]))
+def test_tfce_and_its_exact_p_match_the_tfce_package(seed, connectivity, exponents):
+    maps = smooth_noise(np.random.default_rng(seed), 5, (7, 6, 5), 0.7) + 0.3
+    maps[0, :2] = maps[1:, 3, 3] = np.nan
+    options = TfceOptions(tfce_extent=exponents[0], tfce_height=exponents[1], tfce_connectivity=connectivity)
+    found = tfce_test(maps, options=options, min_coverage=0.8)
+    inside, n = np.isfinite(found.tfce), np.isfinite(maps).sum(axis=0)
+
+    flipped = maps[:, inside] * np.array([*product([1, -1], repeat=5)])[..., None]
+    z = np.zeros((*inside.shape, 32))
+    t = np.nanmean(flipped, axis=1) / np.nanstd(flipped, axis=1, ddof=1) * np.sqrt(n[inside])
+    z[inside] = stats.norm.isf(stats.t.sf(t, n[inside] - 1)).T
+    peer = tfce.tfce(z, connectivity=connectivity, E=exponents[0], H=exponents[1], two_sided=False)[inside]
+    np.testing.assert_allclose(found.tfce[inside], peer[:, 0], rtol=1e-4, atol=1e-5)
+    np.testing.assert_allclose(np.sort(found.null), np.sort(peer.max(axis=0)), rtol=1e-4)
+    assert np.nanmin(found.p_fwe) == (peer.max(axis=0) >= peer[:, 0].max()).mean()
+    assert np.nanmax(found.z) == pytest.approx(max(0, stats.norm.isf(np.nanmin(found.p_fwe))))
+
+
+def test_tfce_agrees_with_cosmomvpa(shared):
+    reference = np.load(shared / "reference/group.npz")
+    found = tfce_test(reference["maps"], 0).tfce
+    r = np.corrcoef(found[np.isfinite(found)], reference["cosmo_tfce"][np.isfinite(found)])[0, 1]
+    print(f"TFCE against CoSMoMVPA: r = {r:.4f}")
+    assert r >= 0.999

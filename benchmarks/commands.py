@@ -1,0 +1,61 @@
+"""Whole commands at the papers' sizes: their time, and the peak memory of all their processes."""
+
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+from benchmarks.fmri import STUDY
+from bids_app.demo.ieeg import IeegStudy
+from bids_app.demo.story import tell_story
+
+
+def measure(*arguments):
+    """Seconds and GB. Memory that processes share is counted once, and the files that they map are not counted."""
+    start, peak = time.perf_counter(), 0
+    command = psutil.Popen([sys.executable, "-m", "bids_app", *map(str, arguments)], stdout=subprocess.DEVNULL)
+    while command.poll() is None:
+        with suppress(psutil.NoSuchProcess):
+            memories = [process.memory_info() for process in (command, *command.children(recursive=True))]
+            peak = max(peak, sum(memory.rss - getattr(memory, "shared", 0) for memory in memories))
+        time.sleep(0.1)
+    if command.returncode:
+        raise RuntimeError(f"cortexicon failed: {arguments}")
+    return time.perf_counter() - start, peak / 2**30
+
+
+def fmri_jobs(folder):
+    STUDY.write(folder / "bids")
+    files = [STUDY.save_rdm(folder / f"m{n}.tsv", STUDY.vectors(0.5, n)) for n in range(1, 27)]
+    controls = ["--controls", "m21,m22", "m23,m24,m25", "m26"]
+    for out, job, options in [
+        ("first", None, files[:1]),  # compiles the kernels
+        ("one", "fMRI participant, 1 model", files[:1]),
+        ("twenty", "20 models", files[:20]),
+        ("twenty", "The same command again", files[:20]),
+        ("controls", "20 models and 3 control sets", [*files, *controls]),
+    ]:
+        yield job, measure(folder / "bids", folder / out, "participant", "--model-rdm", *options)
+
+
+def ieeg_jobs(folder):
+    """GPT-2's time is in the table of steps, so vectors of its size are given as features."""
+    story = tell_story(5000)
+    IeegStudy(story, participants=("01",), n_electrodes=128).write(folder / "bids", None)
+    np.save(folder / "layers.npy", np.random.default_rng(0).standard_normal((13, 5000, 768), np.float32))
+    for job in ("iEEG participant, 13 layers of 768 dimensions", "The same command again"):
+        yield job, measure(folder / "bids", folder / "out", "participant", "--features", folder / "layers.npy")
+
+
+def print_table():
+    print("\n| Command | Seconds | GB |\n|---|--:|--:|")
+    for jobs in (fmri_jobs, ieeg_jobs):
+        with tempfile.TemporaryDirectory() as folder:
+            for job, (seconds, peak_gb) in jobs(Path(folder)):
+                if job:
+                    print(f"| {job} | {seconds:.0f} | {peak_gb:.1f} |", flush=True)

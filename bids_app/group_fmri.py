@@ -1,0 +1,220 @@
+"""The group level's graph for fMRI: each map's tests, and then the comparisons of models."""
+
+from dataclasses import asdict, replace
+from math import prod
+from typing import Any
+
+from bids_app.inputs.findings import Findings
+from bids_app.inputs.images import check_region_mask
+from bids_app.inputs.models.labels import labelled_file
+from bids_app.inputs.results import Result, pooled, shared_settings
+from bids_app.inputs.study import StoredStudy, read_study, score_of
+from bids_app.names import Entities, grouped, is_template
+from bids_app.outputs import group_maps, regions
+from bids_app.outputs.writer import Derivative
+from bids_app.participant import add_writer
+from bids_app.settings import Settings, flag, suggestion
+from pipelines.atlas import Atlas, is_mni
+from pipelines.errors import InputError, listing
+from pipelines.fmri import group_workflow as steps
+from pipelines.fmri.images import VoxelGrid
+from pipelines.fmri.questions import Score
+from pipelines.graph import GB, Graph, Step
+from pipelines.options import MAP_PERMUTATIONS, ClusterOptions, RegionOptions, TfceOptions
+
+
+def add_group_fmri(graph: Graph, maps: list[Result], settings: Settings, findings: Findings) -> list[str]:
+    """Add the steps for each task and space. Returns why any was left out."""
+
+    def group_of(result: Result) -> Entities:
+        space = result.entities.get("space", settings.assume_space)
+        return result.entities.without("sub", "stat", "model", "layer", "control").having(space=space)
+
+    left_out = []
+    for entities, results in grouped(maps, group_of).items():
+        if not is_template(entities.get("space")):
+            way_out = "If they share one, name it with --assume-space." * ("space" not in entities)
+            left_out.append(
+                f"{entities}: the maps are not in a template, and warping is not available yet. "
+                f"{way_out or 'Run the participant level with a template as --space.'}"
+            )
+        elif len({result.participant for result in results}) < 2:
+            left_out.append(f"{entities}: a group map needs two or more participants.")
+        else:
+            with findings.checking():
+                _Group(graph, entities, results, settings, findings).add_steps()
+    return left_out
+
+
+class _Group:
+    """The maps of one task and space."""
+
+    def __init__(
+        self, graph: Graph, entities: Entities, results: list[Result], settings: Settings, findings: Findings
+    ) -> None:
+        self.graph, self.entities, self.results, self.settings, self.findings = (
+            graph,
+            entities,
+            results,
+            settings,
+            findings,
+        )
+        self.maps: dict[Score, list[Result]] = {}
+        for result in results:
+            self.maps.setdefault(score_of(result.entities), []).append(result)
+        # The grid is the commonest one, so it does not depend on who comes first.
+        grids = [VoxelGrid.of(path) for path in {result.participant: result.path for result in results}.values()]
+        keys = [(grid.shape, grid.affine.round(3).tobytes()) for grid in grids]
+        grid = grids[keys.index(max(keys, key=lambda key: (keys.count(key), key)))]
+        permutations = MAP_PERMUTATIONS if settings.permutations is None else settings.permutations
+        self.inference = steps.Inference(grid, settings.only(ClusterOptions), permutations, settings.seed)
+        self.used = asdict(self.inference.options) | {"permutations": permutations, "group_seed": settings.seed}
+        self.used |= {"alpha": settings.alpha, "atlas": settings.atlas if is_mni(entities["space"]) else None}
+
+    def add_steps(self) -> None:
+        settings, everyone = self.settings, {result.participant for result in self.results}
+        enhanced = {self._named(name, "tfce") for name in settings.tfce if name != "all"}
+        clusters = {}
+        for score, results in self.maps.items():
+            labels = [result.participant for result in results]
+            if len(set(labels)) < len(labels):
+                raise InputError(f"{self.entities}: a participant has maps both with and without a space. Remove one.")
+            if lacking := sorted(everyone - set(labels)):
+                self.findings.notes.append(
+                    f"{self._entities(score)}: there is no map for participant {listing(lacking)}."
+                )
+            if len(labels) > 1:
+                target = pooled(self._entities(score), results, shared_settings(results) | self.used, settings)
+                maps: list[Any] = [[{score: result.path}] for result in results]
+                clusters[score] = self._add_tests(
+                    target, maps, (score,), labels, "all" in settings.tfce or score.model in enhanced
+                )
+
+        asked = settings.compare or settings.region_model or settings.region_masks or settings.region_labels
+        try:
+            stored = read_study(self.maps, settings.output_dir)
+        except InputError as error:
+            if asked:
+                raise
+            self.findings.notes.append(f"The models are not compared. {error}")
+        else:
+            self._add_comparisons(stored, clusters)
+
+    def _entities(self, score: Score) -> Entities:
+        own = self.maps[Score(score.model, score.control)][0].entities
+        return self.entities.having(model=own["model"], layer=own.get("layer"), control=score.control)
+
+    def _named(self, name: str, option: str) -> str:
+        """The model that a setting names. One with a single layer needs no layer in its name."""
+        known = {score.model: results[0].entities["model"] for score, results in self.maps.items()}
+        matches = [name] if name in known else [model for model, label in known.items() if label == name]
+        if len(matches) != 1:
+            raise InputError(f"{flag(option)}: {name} is not one of {listing(known, 20)}.{suggestion(name, known)}")
+        return matches[0]
+
+    def _add(self, name: Entities, kind: str, function: Any, n_maps: int, **arguments: Any) -> Step:
+        mem_gb = 0.5 + 12 * n_maps * prod(self.inference.grid.shape) / GB
+        return self.graph.add(f"{name}_{kind}", f"{name}: {kind}", function, arguments, self.graph.nprocs, mem_gb)
+
+    def _add_tests(
+        self, target: Derivative, maps: list[Any], scores: tuple[Score, ...], labels: list[str], tfce: bool
+    ) -> Step:
+        arguments = {"maps": maps, "scores": scores, "inference": self.inference}
+        about = {"affine": self.inference.grid.affine, "participants": tuple(labels)}
+        clusters = self._add(target.entities, "clusters", steps.find_clusters, 4 * len(maps), **arguments)
+        add_writer(self.graph, group_maps.write_clusters, target, clusters=clusters, **about)
+        if tfce:
+            options = self.settings.only(TfceOptions)
+            enhanced = self._add(target.entities, "TFCE", steps.enhance, 4 * len(maps), options=options, **arguments)
+            target = replace(target, settings={**target.settings, **asdict(options)})
+            add_writer(self.graph, group_maps.write_tfce, target, tfce=enhanced, **about)
+        return clusters
+
+    def _add_comparisons(self, stored: StoredStudy, clusters: dict[Score, Step]) -> None:
+        study, plan, labels = stored.study, self._region_plan(stored), [one.label for one in stored.participants]
+        target = pooled(self.entities, self.results, stored.settings | self.used, self.settings)
+        add_writer(self.graph, regions.write_models, target, study=study, facts=stored.facts)
+        differences = [q.scores for q in study.questions(None, plan.pairs, None) if q.test == "pair"]
+        held_out = study.held_out_questions(plan.defining, plan.pairs) if plan.defining and len(labels) > 2 else []
+        maps = self._maps_of(stored, [s for scores in (*differences, *(q.scores for q in held_out)) for s in scores])
+
+        for first, second in differences:
+            results = [result for score in (first, second) for result in self.maps[Score(score.model, score.control)]]
+            own = pooled(
+                self._entities(first).having(minus=second.model), results, dict(target.settings), self.settings
+            )
+            self._add_tests(own, maps, (first, second), labels, "all" in self.settings.tfce)
+        if not (plan.defining or plan.masks or plan.atlas_labels):
+            return
+
+        grid, defining = self.inference.grid, clusters[Score(plan.defining)] if plan.defining else None
+        found = self._add(target.entities, "regions", steps.define_regions, 1, plan=plan, clusters=defining, grid=grid)
+        shared = {"regions": found, "study": study}
+        measured = [
+            self._add(
+                self.entities.having(sub=one.label),
+                "regions",
+                steps.measure_regions,
+                _n_betas(one),
+                participant=one,
+                grid=grid,
+                **shared,
+            )
+            for one in stored.participants
+        ]
+        arguments = {"participants": stored.participants, "measured": measured, "seed": self.settings.seed}
+        tables = [
+            self._add(target.entities, "region tests", steps.examine_regions, 1, plan=plan, **arguments, **shared)
+        ]
+        if held_out:
+            arguments = {"labels": tuple(labels), "maps": maps, "study": study, "inference": self.inference}
+            n_maps = len(labels) * len(self.maps)
+            tables.insert(
+                0,
+                self._add(target.entities, "held-out regions", steps.examine_held_out, n_maps, plan=plan, **arguments),
+            )
+        target = replace(target, settings={**target.settings, **asdict(plan)})
+        add_writer(self.graph, regions.write_regions, target, tables=tables, regions=found, affine=grid.affine)
+
+    def _maps_of(self, stored: StoredStudy, scores: list[Score]) -> list[list[Any]]:
+        """For each participant, the stored maps, and a step that makes any that comparisons need on fewer pairs."""
+        restricted, maps = tuple(dict.fromkeys(score for score in scores if score.without)), []
+        for one in stored.participants:
+            own: list[Any] = [{score_of(r.entities): r.path for r in self.results if r.participant == one.label}]
+            if restricted:
+                arguments = {"participant": one, "study": stored.study, "scores": restricted}
+                name = self.entities.having(sub=one.label)
+                own.append(self._add(name, "maps on common pairs", steps.restricted_maps, _n_betas(one), **arguments))
+            maps.append(own)
+        return maps
+
+    def _region_plan(self, stored: StoredStudy) -> steps.RegionPlan:
+        settings = self.settings
+        largest = next((members[-1] for members in stored.study.families().values() if len(members) > 1), None)
+        masks = {label: check_region_mask(path) for label, path in map(labelled_file, settings.region_masks)}
+        if labels := dict(settings.region_labels):
+            if not is_mni(self.entities["space"]):
+                raise InputError(f"--region-labels needs maps in an MNI template, not in {self.entities['space']}.")
+            known = Atlas(settings.atlas).numbers
+            if unknown := [label for own in labels.values() for label in own if label not in known]:
+                raise InputError(
+                    f"The atlas {settings.atlas} has no {listing(unknown)}.{suggestion(unknown[0], known)}"
+                )
+        names = [label for label, _ in map(labelled_file, settings.region_masks)] + list(labels)
+        if len(set(names)) < len(names) or any(name == steps.HELD_OUT or name.startswith("cluster") for name in names):
+            raise InputError(
+                'Each region needs a name of its own, other than "others" or "cluster...". Use NAME=VALUE.'
+            )
+        return steps.RegionPlan(
+            self._named(settings.region_model, "region_model") if settings.region_model else largest,
+            masks,
+            settings.atlas,
+            labels,
+            tuple((self._named(a, "compare"), self._named(b, "compare")) for a, b in settings.compare),
+            settings.alpha,
+            settings.only(RegionOptions),
+        )
+
+
+def _n_betas(participant: steps.Participant) -> int:
+    return sum(len(run.conditions) for run in participant.runs)

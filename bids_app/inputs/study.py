@@ -1,0 +1,96 @@
+"""The participants' searchlight maps as one study: its models, control sets and participants."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bids_app.inputs.results import Result, shared_settings
+from bids_app.inputs.tables import read_table
+from bids_app.inputs.text import read_json
+from bids_app.names import Entities
+from bids_app.outputs.fmri import MAP
+from bids_app.outputs.writer import sidecar_of
+from bids_app.settings import fields_of
+from pipelines.arrays import Floats
+from pipelines.errors import InputError, listing
+from pipelines.fmri.group_workflow import Participant, StoredRun
+from pipelines.fmri.questions import Candidate, Score, Study
+from pipelines.options import SearchlightOptions
+
+OF_THE_MODEL = ("model", "controls")
+
+
+def score_of(entities: Entities) -> Score:
+    """Which model and control set a map is of."""
+    layer = f"layer{entities['layer']}" if "layer" in entities else ""
+    return Score(entities["model"] + layer, entities.get("control"))
+
+
+@dataclass(frozen=True)
+class StoredStudy:
+    """A study, and what it was read from."""
+
+    study: Study
+    participants: tuple[Participant, ...]
+    settings: dict[str, Any]
+    facts: dict[str, dict[str, Any]]  # the sidecar of each model's RDM
+
+
+def read_study(maps: dict[Score, list[Result]], root: Path) -> StoredStudy:
+    """Check that the maps can be compared with each other, and read their RDMs and find their betas."""
+    everyone = {result.participant: result for results in maps.values() for result in results}
+    used = shared_settings([result for results in maps.values() for result in results], apart_from=OF_THE_MODEL)
+    conditions = tuple(
+        sorted({condition for result in everyone.values() for condition in result.sidecar["Conditions"]})
+    )
+    models, facts, controls = {}, {}, dict[str, Floats]()
+    for score, results in maps.items():
+        if lacking := sorted(everyone.keys() - {result.participant for result in results}):
+            raise InputError(
+                f"Participant {listing(lacking)} has no map like {results[0].path.name}, and models must be compared "
+                "in the same participants. Run the participant level with that model, or see --participant-label."
+            )
+        own = shared_settings(results)
+        if score.control:
+            rdms = np.array([_read_rdm(uri, key, conditions, root)[0] for uri, key in own["controls"].items()])
+            if not np.array_equal(controls.setdefault(score.control, rdms), rdms, equal_nan=True):
+                raise InputError(f"The control set {score.control} differs between models. Run them again together.")
+            continue
+        uri = next(source for source in results[0].sidecar["Sources"] if source.startswith("bids::models/"))
+        rdm, about = facts[score.model] = _read_rdm(uri, own["model"], conditions, root)
+        size = about.get("Size") or about.get("Sentences") or about.get("Parameters")
+        sets = tuple(other.control for other in maps if other.model == score.model)
+        models[score.model] = Candidate(rdm, about["Family"], size, sets)
+    participants = tuple(_participant(result, root) for _, result in sorted(everyone.items()))
+    about_models = {name: about for name, (_, about) in facts.items()}
+    return StoredStudy(Study(conditions, models, controls), participants, used, about_models)
+
+
+def _path(uri: str, root: Path) -> Path:
+    return root / uri.removeprefix("bids::")
+
+
+def _read_rdm(uri: str, identity: Any, conditions: tuple[str, ...], root: Path) -> tuple[Floats, dict[str, Any]]:
+    table, about = read_table(_path(uri, root)), read_json(sidecar_of(_path(uri, root)))
+    labels = table.header[1:]
+    if about["Settings"] != identity or not set(conditions) <= set(labels):
+        raise InputError(
+            f"{table.path} is not the RDM that the maps were made with, or lacks some participants' conditions. "
+            "Run the participant level again for all participants together."
+        )
+    places = [labels.index(condition) for condition in conditions]
+    about["RelativeFrequencies"] = dict(zip(labels, about.get("RelativeFrequencies", ()), strict=False))
+    return table.only_rows(places).numbers(1 + place for place in places), about
+
+
+def _participant(result: Result, root: Path) -> Participant:
+    runs = []
+    for betas in (_path(uri, root) for uri in result.sidecar["RunKeys"]):
+        stem = betas.name.removesuffix(f"stat-effect_{MAP}")
+        conditions = tuple(read_table(betas.with_name(f"{stem}conditions.tsv")).text(0))
+        runs.append(StoredRun(betas, betas.with_name(f"{stem}stat-variance_{MAP}"), conditions))
+    used = result.sidecar["Settings"]
+    options = SearchlightOptions(**{field.name: used[field.name] for field in fields_of(SearchlightOptions)})
+    return Participant(result.participant, tuple(runs), tuple(result.sidecar["Conditions"]), options, used["seed"])

@@ -1,0 +1,233 @@
+"""The group level's fMRI steps. They read the participants' derivatives."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pipelines.arrays import Bools, Floats
+from pipelines.atlas import Atlas
+from pipelines.errors import InputError
+from pipelines.fmri.images import VoxelGrid, read_on_grid, read_series, resample, unmask, write_image
+from pipelines.fmri.patterns import Patterns
+from pipelines.fmri.questions import Score, Study
+from pipelines.fmri.workflow import RunEstimates, join_runs
+from pipelines.graph import Job
+from pipelines.options import ClusterOptions, RegionOptions, SearchlightOptions, TfceOptions
+
+HELD_OUT = "others"
+MapFiles = Mapping[Score, Path]
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    """One run's derivatives."""
+
+    betas: Path
+    noise: Path
+    conditions: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Participant:
+    """What the participant level left, and how it made its RDMs."""
+
+    label: str
+    runs: tuple[StoredRun, ...]
+    conditions: tuple[str, ...]
+    options: SearchlightOptions
+    seed: int
+
+    def patterns(self) -> tuple[Patterns, Bools, VoxelGrid]:
+        """The betas, their mask and their grid."""
+        grid, runs = VoxelGrid.of(self.runs[0].betas), []
+        for run in self.runs:
+            mask = np.isfinite(noise := read_on_grid(run.noise, grid))
+            runs.append(RunEstimates(mask, run.conditions, read_series(run.betas, mask), noise[mask]))
+        return *join_runs(runs, self.conditions), grid
+
+
+@dataclass(frozen=True)
+class Inference:
+    """How maps are tested."""
+
+    grid: VoxelGrid
+    options: ClusterOptions
+    permutations: int
+    seed: int
+
+
+def restricted_maps(job: Job, participant: Participant, study: Study, scores: tuple[Score, ...]) -> MapFiles:
+    """The maps that comparisons need of models on fewer pairs than they have."""
+    from pipelines.fmri.comparison import Comparison
+    from pipelines.fmri.searchlight import Spheres
+
+    (patterns, mask, grid), options = participant.patterns(), participant.options
+    tests = list(map(study.among(participant.conditions).as_test, scores))
+    comparison = Comparison(tests, options.correlation, patterns.pairs(options.distance))
+    maps = Spheres(mask, options, participant.seed, job.threads, job.progress).map(comparison, patterns)
+    files = {score: job.folder / f"{index}.nii.gz" for index, score in enumerate(scores)}
+    for file, values in zip(files.values(), maps.T, strict=True):
+        write_image(file, unmask(values, mask), grid.affine)
+    return files
+
+
+def _read(maps: list[list[MapFiles]], score: Score, grid: VoxelGrid) -> Floats:
+    """One score's maps. Each participant has a list of places to look in."""
+    return np.stack([read_on_grid(next(files[score] for files in own if score in files), grid) for own in maps])
+
+
+def _effect(maps: list[list[MapFiles]], scores: tuple[Score, ...], grid: VoxelGrid) -> Floats:
+    first, *subtracted = (_read(maps, score, grid) for score in scores)
+    return first - subtracted[0] if subtracted else first
+
+
+def find_clusters(job: Job, maps: list[list[MapFiles]], scores: tuple[Score, ...], inference: Inference) -> Path:
+    """Test one score, or the difference of two. The file holds the fields of `Clusters`."""
+    from pipelines.stats.clusters import cluster_test
+
+    data, running = _effect(maps, scores, inference.grid), _running(job, inference)
+    np.savez(file := job.folder / "clusters.npz", **vars(cluster_test(data, **vars(inference.options), **running)))
+    return file
+
+
+def enhance(
+    job: Job, maps: list[list[MapFiles]], scores: tuple[Score, ...], inference: Inference, options: TfceOptions
+) -> Path:
+    """The same by TFCE. The file holds the fields of `Tfce`."""
+    from pipelines.stats.tfce import tfce_test
+
+    data, running = _effect(maps, scores, inference.grid), _running(job, inference)
+    found = tfce_test(data, options=options, min_coverage=inference.options.min_coverage, **running)
+    np.savez(file := job.folder / "tfce.npz", **vars(found))
+    return file
+
+
+def _running(job: Job, inference: Inference) -> dict[str, Any]:
+    return {
+        "permutations": inference.permutations,
+        "seed": inference.seed,
+        "threads": job.threads,
+        "progress": job.progress,
+    }
+
+
+@dataclass(frozen=True)
+class RegionPlan:
+    """Where regions come from, and what is asked of them."""
+
+    defining: str | None
+    masks: Mapping[str, Path]
+    atlas: str
+    atlas_labels: Mapping[str, tuple[str, ...]]
+    pairs: tuple[tuple[str, str], ...]
+    alpha: float
+    options: RegionOptions
+
+
+@dataclass(frozen=True)
+class Regions:
+    """The file holds each region's mask on the group's grid, by name."""
+
+    file: Path
+    from_clusters: tuple[str, ...]
+
+
+def define_regions(job: Job, plan: RegionPlan, clusters: Path | None, grid: VoxelGrid) -> Regions:
+    """The significant clusters, the masks and the atlas's regions."""
+    regions = {}
+    if clusters:
+        with np.load(clusters) as found:
+            regions = {f"cluster{n + 1}": found["labels"] == n + 1 for n in np.flatnonzero(found["p_fwe"] < plan.alpha)}
+        if not regions:
+            job.tell(f"{plan.defining} has no significant cluster to serve as a region.")
+    from_clusters = tuple(regions)
+    given = {name: read_on_grid(path, grid) for name, path in plan.masks.items()}
+    given |= {name: resample(*Atlas(plan.atlas).mask(labels), grid) for name, labels in plan.atlas_labels.items()}
+    for name, values in given.items():
+        regions[name] = values >= 0.5
+        if not regions[name].any():
+            raise InputError(f"The region {name} holds no voxel of the maps. Is it in their template?")
+    np.savez(file := job.folder / "regions.npz", names=list(regions), masks=np.array(list(regions.values())))
+    return Regions(file, from_clusters)
+
+
+def measure_regions(job: Job, participant: Participant, regions: Regions, grid: VoxelGrid, study: Study) -> Path:
+    """A participant's `rdms` (regions, the study's conditions twice), and each region's `voxels`."""
+    from pipelines.fmri.regions import rdm_of
+
+    masks, n = np.load(regions.file)["masks"], len(study.conditions)
+    rdms, voxels = np.full((len(masks), n, n), np.nan, np.float32), np.zeros(len(masks), int)
+    if len(masks):
+        patterns, mask, own_grid = participant.patterns()
+        places = [study.conditions.index(condition) for condition in participant.conditions]
+        for index, region in enumerate(masks):
+            inside = resample(region.astype(np.float32), grid.affine, own_grid)[mask] >= 0.5
+            rdms[index][np.ix_(places, places)] = rdm_of(
+                patterns.of_voxels(inside), participant.options, participant.seed
+            )
+            voxels[index] = inside.sum()
+    np.savez(file := job.folder / "rdms.npz", rdms=rdms, voxels=voxels)
+    return file
+
+
+def examine_regions(
+    job: Job,
+    participants: tuple[Participant, ...],
+    measured: list[Path],
+    regions: Regions,
+    study: Study,
+    plan: RegionPlan,
+    seed: int,
+) -> dict[str, list[dict[str, Any]]]:
+    """The rows of each table, for the regions that are the same for everyone."""
+    from pipelines.fmri import region_tests as tests
+    from pipelines.fmri.regions import noise_ceiling, score
+
+    correlation, labels = participants[0].options.correlation, [participant.label for participant in participants]
+    rdms, voxels = (np.stack([np.load(file)[name] for file in measured], axis=1) for name in ("rdms", "voxels"))
+    names = np.load(regions.file)["names"].tolist()
+    tables: dict[str, tests.Rows] = {"tests": [], "scores": [], "ceilings": []}
+    for name, own, sizes in zip(names, rdms, voxels, strict=True):
+        defined_by = plan.defining if name in regions.from_clusters else None
+        questions = list(study.questions(plan.defining, plan.pairs, defined_by))
+        scores = tests.needed(questions, study)
+        z, region = (
+            score(own, [study.as_test(one) for one in scores], correlation),
+            {"region": name, "defined_by": defined_by},
+        )
+        tables["tests"] += [region | row for row in tests.answer(questions, scores, z)]
+        tables["scores"] += [region | row for row in tests.participants_scores(labels, scores, z, sizes)]
+        lower, upper = noise_ceiling(own, correlation)
+        tables["ceilings"].append({"region": name, "lower": lower, "upper": upper})
+    if names:
+        models = [plan.defining] if plan.defining else list(study.models)
+        scores = [Score(model, control) for model in models for control in study.models[model].controls]
+        by_region = dict(zip(names, rdms, strict=True))
+        removed = tests.without_words(by_region, study, scores, plan.options, correlation, seed, job.threads)
+        tables["words"], tables["subsets"] = removed
+    return tables
+
+
+def examine_held_out(
+    job: Job, labels: tuple[str, ...], maps: list[list[MapFiles]], study: Study, plan: RegionPlan, inference: Inference
+) -> dict[str, list[dict[str, Any]]]:
+    """The same rows, for the region that the other participants define for each."""
+    from pipelines.fmri import region_tests as tests
+    from pipelines.stats.held_out import held_out_regions
+
+    assert plan.defining
+    questions = study.held_out_questions(plan.defining, plan.pairs)
+    scores = tests.needed(questions, study)
+    tested = np.empty((len(maps), *inference.grid.shape, len(scores)), np.float32)
+    for index, one in enumerate(scores):
+        tested[..., index] = _read(maps, one, inference.grid)
+    defining = tested[..., scores.index(Score(plan.defining))]
+    found = held_out_regions(defining, tested, options=inference.options, **_running(job, inference))
+    region = {"region": HELD_OUT, "defined_by": plan.defining}
+    return {
+        "tests": [region | row for row in tests.answer(questions, scores, found.scores, found)],
+        "scores": [region | row for row in tests.participants_scores(labels, scores, found.scores, found.voxels)],
+    }
