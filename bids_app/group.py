@@ -1,11 +1,14 @@
 """The group level's graph, built from the derivatives alone."""
 
+from pathlib import Path
+
 from bids_app.group_fmri import add_group_fmri
 from bids_app.inputs.findings import Findings, check_selection
 from bids_app.inputs.results import Result, find_results, pooled, shared_settings
 from bids_app.names import Entities, grouped
 from bids_app.outputs.fmri import MAP
 from bids_app.outputs.scaling import write_scaling
+from bids_app.outputs.writer import sidecar_of
 from bids_app.participant import add_writer
 from bids_app.settings import Settings
 from pipelines.errors import InputError, listing
@@ -49,3 +52,17 @@ def _add_scaling(graph: Graph, entities: Entities, results: list[Result], settin
         peaks[model["model"]] = tuple(result.path for result in own)
     participants = tuple(sorted({result.participant for result in results}))
     add_writer(graph, write_scaling, pooled(entities, results, used, settings), peaks=peaks, participants=participants)
+
+
+def remove_earlier_results(graph: Graph, root: Path) -> None:
+    """Remove what earlier commands wrote for the same tasks and spaces and this one did not, lest it pass for new."""
+
+    def group_of(path: Path) -> Entities:
+        return Entities.of(path).without("model", "layer", "minus", "control", "stat", "desc")
+
+    written = {path for step in graph.steps.values() if isinstance(step.value, list) for path in step.value}
+    groups = set(map(group_of, written))
+    for path in sorted(set((root / "group").glob("*.*")) - written, key=lambda path: path.suffix == ".json"):
+        ours = sidecar_of(path).is_file() and '"CortexiconVersion"' in sidecar_of(path).read_text("utf-8", "replace")
+        if ours and group_of(path) in groups and path.name.endswith((".nii.gz", ".tsv", ".json")):
+            path.unlink()

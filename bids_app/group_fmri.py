@@ -14,12 +14,13 @@ from bids_app.outputs import group_maps, regions
 from bids_app.outputs.writer import Derivative
 from bids_app.participant import add_writer
 from bids_app.settings import Settings, flag, suggestion
+from pipelines.arrays import GB
 from pipelines.atlas import Atlas, is_mni
 from pipelines.errors import InputError, listing
 from pipelines.fmri import group_workflow as steps
 from pipelines.fmri.images import VoxelGrid
 from pipelines.fmri.questions import Score
-from pipelines.graph import GB, Graph, Step
+from pipelines.graph import Graph, Step
 from pipelines.options import MAP_PERMUTATIONS, ClusterOptions, RegionOptions, TfceOptions
 
 
@@ -190,7 +191,10 @@ class _Group:
 
     def _region_plan(self, stored: StoredStudy) -> steps.RegionPlan:
         settings = self.settings
-        largest = next((members[-1] for members in stored.study.families().values() if len(members) > 1), None)
+        graded = (
+            own for own in stored.study.families().values() if len({stored.study.models[m].size for m in own}) > 1
+        )
+        largest = next((members[-1] for members in graded), None) if settings.permutations != 0 else None
         masks = {label: check_region_mask(path) for label, path in map(labelled_file, settings.region_masks)}
         if labels := dict(settings.region_labels):
             if not is_mni(self.entities["space"]):
@@ -205,6 +209,8 @@ class _Group:
             raise InputError(
                 'Each region needs a name of its own, other than "others" or "cluster...". Use NAME=VALUE.'
             )
+        if settings.region_model and settings.permutations == 0:
+            raise InputError("--region-model needs sign flips to find its clusters, so --permutations cannot be 0.")
         return steps.RegionPlan(
             self._named(settings.region_model, "region_model") if settings.region_model else largest,
             masks,

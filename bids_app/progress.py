@@ -56,6 +56,7 @@ class Display:
         self.running: dict[str, tuple[Step, TaskID, float]] = {}
         self.failures: list[str] = []
         self.n_cached = 0
+        self._first_progress: dict[str, tuple[float, float]] = {}
         self._told: set[str] = set()
         self._polled = self._printed = time.monotonic()
 
@@ -88,11 +89,12 @@ class Display:
         if now - self._polled < 0.3:
             return
         self._polled, due = now, now - self._printed > LINE_EVERY_S
-        for step, bar, started in self.running.values():
+        for step, bar, _ in self.running.values():
             if share := float(step.note("progress") or 0):
                 self.bars.update(bar, total=1, completed=share)
-                if due:
-                    left_s = (now - started) * (1 - share) / share
+                since, then = self._first_progress.setdefault(step.name, (now, share))
+                if due and share > then:
+                    left_s = (now - since) * (1 - share) / (share - then)
                     line = f"{step.title}: {share:.0%}, about {left_s / 60:.1f} min left"
                     (say if self.bars.disable else log.info)(line)
                     self._printed = now

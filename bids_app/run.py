@@ -8,7 +8,7 @@ from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 
-from bids_app.group import add_group
+from bids_app.group import add_group, remove_earlier_results
 from bids_app.inputs.findings import Findings
 from bids_app.outputs.folder import check_output_folder, describe_folder
 from bids_app.outputs.writer import as_json, write_whole
@@ -61,6 +61,8 @@ def run(settings: Settings) -> bool:
         for failure in display.failures:
             log.error(failure)
             print(f"error: {failure}", file=sys.stderr)
+        if succeeded and settings.level == "group":
+            remove_earlier_results(graph, root)
         if succeeded:
             cached = f", {display.n_cached} of {len(graph.steps)} steps from the cache" * bool(display.n_cached)
             say(f"Done in {time.monotonic() - started:.0f} s{cached}. The results are in {root}")

@@ -71,13 +71,20 @@ def _without_prefix(prefix: str) -> pydantic.AfterValidator:
 def _named_lists(value: Any) -> Any:
     """A table in TOML is `NAME=A,B` on the command line. With no name, the members are joined into one."""
     if isinstance(value, Mapping):
-        return tuple(value.items())
+        return [(name, members if isinstance(members, list | tuple) else [members]) for name, members in value.items()]
 
     def named(entry: str) -> tuple[str, list[str]]:
-        name, members = split_label(entry)
-        return name or as_label(members), members.split(",")
+        name, equals, members = entry.partition("=")
+        return name if equals else as_label(entry), [member.strip() for member in (members or entry).split(",")]
 
     return [named(entry) if isinstance(entry, str) else entry for entry in value]
+
+
+def _pair(value: Any) -> Any:
+    pair = [name.strip() for name in value.split(",")] if isinstance(value, str) else value
+    if not isinstance(pair, list | tuple) or len(pair) != 2 or pair[0] == pair[1]:
+        raise ValueError('give pairs of different models, as A,B or in TOML as [["A", "B"]]')
+    return pair
 
 
 def _sentences(size: str) -> str:
@@ -94,7 +101,7 @@ NamedTexts = Annotated[tuple[tuple[Label, tuple[str, ...]], ...], pydantic.Befor
 NamedSizes = Annotated[
     tuple[tuple[Label, tuple[pydantic.PositiveFloat, ...]], ...], pydantic.BeforeValidator(_named_lists)
 ]
-Pair = Annotated[tuple[Label, Label], pydantic.BeforeValidator(lambda x: x.split(",") if isinstance(x, str) else x)]
+Pair = Annotated[tuple[Label, Label], pydantic.BeforeValidator(_pair)]
 Layers = tuple[pydantic.NonNegativeInt, ...]
 
 
@@ -300,7 +307,11 @@ def load_settings(flags: Mapping[str, Any], config: Path | None = None) -> Setti
     values = {**from_file, **flags}
     problems = [f"{config}: {unknown_option(name)}" for name in from_file if name not in OPTIONS]
     for name, value in values.items():
-        if name in OPTIONS and isinstance(OPTIONS[name].default, tuple) and not isinstance(value, list | tuple | dict):
+        if isinstance(value, dict) and name in OPTIONS and "_named_lists" not in str(OPTIONS[name].type):
+            values[name] = [f"{label}={entry}" for label, entry in value.items()]
+        elif (
+            name in OPTIONS and isinstance(OPTIONS[name].default, tuple) and not isinstance(value, list | tuple | dict)
+        ):
             values[name] = [value]
     folders = dict.fromkeys(from_file.keys() - flags.keys(), config.absolute().parent) if config else {}
     try:
@@ -341,6 +352,7 @@ def _conflicts(settings: Settings) -> list[str]:
     for name in ("families", "controls", "region_labels"):
         if len(dict(getattr(settings, name))) < len(getattr(settings, name)):
             problems.append(f"{flag(name)} uses one name twice.")
+        problems += [f"{flag(name)}: {label} has no members." for label, own in getattr(settings, name) if not own]
     try:
         re.compile(settings.condition_pattern or "")
     except re.error as error:

@@ -6,3 +6,5 @@ from numpy.typing import NDArray
 Floats = NDArray[np.floating]
 Indices = NDArray[np.integer]
 Bools = NDArray[np.bool_]
+
+GB = 2**30

@@ -35,9 +35,6 @@ for _name in ("workflow", "interface", "utils"):
     logging.getLogger(f"nipype.{_name}").setLevel(logging.ERROR)
 
 
-GB = 2**30
-
-
 class Job:
     """What a running step is given: a folder of its own, its threads and device, and ways to report."""
 
@@ -129,6 +126,11 @@ class Step(Node):
     def run(self, updatehash: bool = False) -> Any:
         with FileLock(f"{self.output_dir()}.lock"):
             return super().run(updatehash)
+
+    @property
+    def value(self) -> Any:
+        """What the step's function returned."""
+        return self.result.outputs.result.value
 
     def note(self, name: str) -> str:
         """What the step has left under `name` ("progress" or "messages"), if anything."""

@@ -46,14 +46,23 @@ def find_results(pattern: str, settings: Settings, findings: Findings) -> list[R
     return results
 
 
+def stored_at(uri: str, root: Path) -> Path:
+    """The file in OUTPUT_DIR that a sidecar cites."""
+    return root / uri.removeprefix("bids::")
+
+
 def _check_current(result: Result, root: Path) -> None:
-    for uri, key in result.sidecar["RunKeys"].items():
-        source = sidecar_of(root / uri.removeprefix("bids::"))
-        if source.exists() and read_json(source)["RunKeys"][uri] != key:
-            raise InputError(
-                f"{result.path.name} is out of date: {source.stem} has since been computed from other input or "
-                "settings. Run the participant level again with that model, or delete its files."
-            )
+    """The runs and the RDMs that a result was made from must still be the ones in OUTPUT_DIR."""
+    used, sources = result.sidecar["Settings"], result.sidecar["Sources"]
+    rdms = {uri: used["controls"].get(uri, used["model"]) for uri in sources if uri.startswith("bids::models/")}
+    for uri, expected in (result.sidecar["RunKeys"] | rdms).items():
+        if (source := sidecar_of(stored_at(uri, root))).exists():
+            now = read_json(source)
+            if (now["Settings"] if uri in rdms else now["RunKeys"][uri]) != expected:
+                raise InputError(
+                    f"{result.path.name} is out of date: {source.stem} has since been computed from other input or "
+                    "settings. Run the participant level again with that model, or delete its files."
+                )
 
 
 def shared_settings(results: list[Result], apart_from: Iterable[str] = ()) -> dict[str, Any]:

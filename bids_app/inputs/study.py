@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from bids_app.inputs.results import Result, shared_settings
+from bids_app.inputs.results import Result, shared_settings, stored_at
 from bids_app.inputs.tables import read_table
 from bids_app.inputs.text import read_json
 from bids_app.names import Entities
@@ -54,30 +54,32 @@ def read_study(maps: dict[Score, list[Result]], root: Path) -> StoredStudy:
             )
         own = shared_settings(results)
         if score.control:
-            rdms = np.array([_read_rdm(uri, key, conditions, root)[0] for uri, key in own["controls"].items()])
+            rdms = np.array([_read_rdm(uri, conditions, root)[0] for uri in own["controls"]])
             if not np.array_equal(controls.setdefault(score.control, rdms), rdms, equal_nan=True):
                 raise InputError(f"The control set {score.control} differs between models. Run them again together.")
             continue
         uri = next(source for source in results[0].sidecar["Sources"] if source.startswith("bids::models/"))
-        rdm, about = facts[score.model] = _read_rdm(uri, own["model"], conditions, root)
+        rdm, about = facts[score.model] = _read_rdm(uri, conditions, root)
         size = about.get("Size") or about.get("Sentences") or about.get("Parameters")
         sets = tuple(other.control for other in maps if other.model == score.model)
-        models[score.model] = Candidate(rdm, about["Family"], size, sets)
+        models[score.model] = Candidate(rdm, _family(about["Family"], results[0].entities, maps), size, sets)
     participants = tuple(_participant(result, root) for _, result in sorted(everyone.items()))
     about_models = {name: about for name, (_, about) in facts.items()}
     return StoredStudy(Study(conditions, models, controls), participants, used, about_models)
 
 
-def _path(uri: str, root: Path) -> Path:
-    return root / uri.removeprefix("bids::")
+def _family(name: str | None, own: Entities, maps: dict[Score, list[Result]]) -> str | None:
+    """Where a model has several layers, each layer has a family of its own."""
+    layers = {first.entities.get("layer") for first, *_ in maps.values() if first.entities["model"] == own["model"]}
+    return f"{name}layer{own['layer']}" if name and len(layers) > 1 else name
 
 
-def _read_rdm(uri: str, identity: Any, conditions: tuple[str, ...], root: Path) -> tuple[Floats, dict[str, Any]]:
-    table, about = read_table(_path(uri, root)), read_json(sidecar_of(_path(uri, root)))
+def _read_rdm(uri: str, conditions: tuple[str, ...], root: Path) -> tuple[Floats, dict[str, Any]]:
+    table, about = read_table(stored_at(uri, root)), read_json(sidecar_of(stored_at(uri, root)))
     labels = table.header[1:]
-    if about["Settings"] != identity or not set(conditions) <= set(labels):
+    if not set(conditions) <= set(labels):
         raise InputError(
-            f"{table.path} is not the RDM that the maps were made with, or lacks some participants' conditions. "
+            f"{table.path} lacks some participants' conditions. "
             "Run the participant level again for all participants together."
         )
     places = [labels.index(condition) for condition in conditions]
@@ -87,9 +89,9 @@ def _read_rdm(uri: str, identity: Any, conditions: tuple[str, ...], root: Path) 
 
 def _participant(result: Result, root: Path) -> Participant:
     runs = []
-    for betas in (_path(uri, root) for uri in result.sidecar["RunKeys"]):
+    for betas in (stored_at(uri, root) for uri in result.sidecar["RunKeys"]):
         stem = betas.name.removesuffix(f"stat-effect_{MAP}")
-        conditions = tuple(read_table(betas.with_name(f"{stem}conditions.tsv")).text(0))
+        conditions = tuple(read_table(betas.with_name(f"{stem}conditions.tsv"), "\t").text(0))
         runs.append(StoredRun(betas, betas.with_name(f"{stem}stat-variance_{MAP}"), conditions))
     used = result.sidecar["Settings"]
     options = SearchlightOptions(**{field.name: used[field.name] for field in fields_of(SearchlightOptions)})

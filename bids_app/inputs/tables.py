@@ -90,9 +90,9 @@ class Table:
         return values
 
 
-def read_table(path: Path) -> Table:
+def read_table(path: Path, separator: str | None = None) -> Table:
     """Read tabs, commas, semicolons or the first sheet of an .xlsx, skipping blank rows and any title."""
-    rows = _read_sheet(path) if path.suffix.lower() == ".xlsx" else _read_delimited(path)
+    rows = _read_sheet(path) if path.suffix.lower() == ".xlsx" else _read_delimited(path, separator)
     if not rows:
         raise InputError(f"{path} is empty.")
     used = {index for _, cells in rows for index, cell in enumerate(cells) if cell}
@@ -155,11 +155,11 @@ def _read_sheet(path: Path) -> Rows:
     return _tidy((line, map(as_text, row)) for line, row in enumerate(sheet.values, 1))
 
 
-def _read_delimited(path: Path) -> Rows:
+def _read_delimited(path: Path, separator: str | None) -> Rows:
     text = re.sub(r"\Asep=.$", "", composed(read_text(path)), flags=re.MULTILINE)
     lines = [line for line in text.split("\n") if line.strip()]
     # Decimal commas stand beside tabs and semicolons, so the comma is tried last.
-    separator = next((s for s in "\t;" if sum(s in line for line in lines) > len(lines) / 2), ",")
+    separator = separator or next((s for s in "\t;" if sum(s in line for line in lines) > len(lines) / 2), ",")
     if separator == "\t":
         return _tidy((n, map(_unquoted, line.split("\t"))) for n, line in enumerate(text.split("\n"), 1))
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)

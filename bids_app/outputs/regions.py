@@ -10,7 +10,7 @@ from bids_app.outputs.fmri import write_map
 from bids_app.outputs.writer import Derivative
 from pipelines.arrays import Floats
 from pipelines.fmri.group_workflow import Regions
-from pipelines.fmri.questions import Study
+from pipelines.fmri.questions import Rows, Study
 from pipelines.graph import Job
 
 COLUMNS = {
@@ -24,6 +24,7 @@ COLUMNS = {
     "participant": "The participant.",
     "voxels": "The size of the participant's region.",
     "z": "Fisher z. In `others` it is the mean of the searchlight map, and elsewhere from one RDM of all the voxels.",
+    "null": "In `others`: `anew` if flips also defined the regions anew, and `fixed` if those are real and stable.",
     "n": "The number of participants.",
     "mean": "The mean over participants of Fisher z, of its difference, or of the Fisher z of its trend.",
     "sem": "The standard error of that mean.",
@@ -40,7 +41,7 @@ COLUMNS = {
     "relative_frequency": "The word's share of all the words in that fragment.",
 }
 TABLES = {
-    "tests": "region defined_by control test family model versus n mean sem t p q",
+    "tests": "region defined_by control test family model versus n mean sem t p q null",
     "scores": "region participant voxels control model z",
     "ceilings": "region lower upper",
     "words": "region control model condition mean sem",
@@ -48,7 +49,6 @@ TABLES = {
     "correlations": "model versus r",
     "frequencies": "family model sentences condition relative_frequency",
 }
-Rows = list[dict[str, Any]]
 
 
 def _write(target: Derivative, table: str, suffix: str, rows: Rows) -> list[Path]:
@@ -63,8 +63,6 @@ def write_regions(
     written = []
     for table in ("tests", "scores", "ceilings", "words", "subsets"):
         written += _write(target, table, "regions", [row for part in tables for row in part.get(table, [])])
-    for earlier in target.path("x").parent.glob(target.having(desc="*").path("mask.*").name):
-        earlier.unlink()  # regions that an earlier command defined
     with np.load(regions.file) as file:
         for name, mask in zip(file["names"], file["masks"], strict=True):
             about = {"Description": f"The region {name}.", "Type": "ROI"}

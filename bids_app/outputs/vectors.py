@@ -27,9 +27,15 @@ def is_trained(saved: Derivative) -> bool:
 
 
 def trained_rdms(
-    job: Job, saved: Derivative, fragment: Fragment, options: Word2vecOptions, seed: int, texts: tuple[str, ...]
+    job: Job,
+    saved: Derivative,
+    fragment: Fragment,
+    options: Word2vecOptions,
+    seed: int,
+    texts: tuple[str, ...],
+    also_kept: frozenset[str],
 ) -> ModelRdms:
-    """The RDM of the saved vectors, which are trained first if need be."""
+    """The RDM of the saved vectors, which are trained first if need be. The fragment keeps `also_kept`."""
     path = saved.path(VECTORS)
     path.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(path.with_name(f".{path.stem}.lock")):
@@ -41,7 +47,8 @@ def trained_rdms(
             }
             saved.write_table(COUNTS, counts)
             facts = {"Sentences": trained.n_sentences, "Words": trained.n_words, "Vocabulary": len(trained.wv)}
-            saved.write(VECTORS, lambda file: trained.wv.save_word2vec_format(file, binary=True), facts)
+            kept = {"StimulusWords": sorted(also_kept)}
+            saved.write(VECTORS, lambda file: trained.wv.save_word2vec_format(file, binary=True), facts | kept)
 
     # Where a word occurs only in other cases, the commonest stands for it.
     vectors = read_vectors(path, texts, strict=False)

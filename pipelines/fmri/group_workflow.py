@@ -12,7 +12,7 @@ from pipelines.atlas import Atlas
 from pipelines.errors import InputError
 from pipelines.fmri.images import VoxelGrid, read_on_grid, read_series, resample, unmask, write_image
 from pipelines.fmri.patterns import Patterns
-from pipelines.fmri.questions import Score, Study
+from pipelines.fmri.questions import Rows, Score, Study
 from pipelines.fmri.workflow import RunEstimates, join_runs
 from pipelines.graph import Job
 from pipelines.options import ClusterOptions, RegionOptions, SearchlightOptions, TfceOptions
@@ -142,7 +142,7 @@ def define_regions(job: Job, plan: RegionPlan, clusters: Path | None, grid: Voxe
         with np.load(clusters) as found:
             regions = {f"cluster{n + 1}": found["labels"] == n + 1 for n in np.flatnonzero(found["p_fwe"] < plan.alpha)}
         if not regions:
-            job.tell(f"{plan.defining} has no significant cluster to serve as a region.")
+            job.tell(f"{plan.defining} has no cluster with p_fwe below {plan.alpha} to serve as a region.")
     from_clusters = tuple(regions)
     given = {name: read_on_grid(path, grid) for name, path in plan.masks.items()}
     given |= {name: resample(*Atlas(plan.atlas).mask(labels), grid) for name, labels in plan.atlas_labels.items()}
@@ -181,7 +181,7 @@ def examine_regions(
     study: Study,
     plan: RegionPlan,
     seed: int,
-) -> dict[str, list[dict[str, Any]]]:
+) -> dict[str, Rows]:
     """The rows of each table, for the regions that are the same for everyone."""
     from pipelines.fmri import region_tests as tests
     from pipelines.fmri.regions import noise_ceiling, score
@@ -189,7 +189,7 @@ def examine_regions(
     correlation, labels = participants[0].options.correlation, [participant.label for participant in participants]
     rdms, voxels = (np.stack([np.load(file)[name] for file in measured], axis=1) for name in ("rdms", "voxels"))
     names = np.load(regions.file)["names"].tolist()
-    tables: dict[str, tests.Rows] = {"tests": [], "scores": [], "ceilings": []}
+    tables: dict[str, Rows] = {"tests": [], "scores": [], "ceilings": []}
     for name, own, sizes in zip(names, rdms, voxels, strict=True):
         defined_by = plan.defining if name in regions.from_clusters else None
         questions = list(study.questions(plan.defining, plan.pairs, defined_by))
@@ -213,7 +213,7 @@ def examine_regions(
 
 def examine_held_out(
     job: Job, labels: tuple[str, ...], maps: list[list[MapFiles]], study: Study, plan: RegionPlan, inference: Inference
-) -> dict[str, list[dict[str, Any]]]:
+) -> dict[str, Rows]:
     """The same rows, for the region that the other participants define for each."""
     from pipelines.fmri import region_tests as tests
     from pipelines.stats.held_out import held_out_regions

@@ -3,12 +3,15 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from pipelines.arrays import Floats
 from pipelines.fmri.comparison import Test
+
+Rows = list[dict[str, Any]]
+"""A tidy table."""
 
 
 @dataclass(frozen=True)
@@ -106,7 +109,7 @@ class Study:
                 if family and reference != name and reference in names:
                     yield Question("versus_full", self.on_common_pairs((name, reference), control), family)
             for pair in pairs:
-                if set(pair) <= set(names):
+                if set(pair) <= set(names) and untested not in pair:
                     yield Question("pair", self.on_common_pairs(pair, control))
             for family, members in families.items():
                 members = [name for name in members if name in names and name != untested]

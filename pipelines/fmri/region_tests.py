@@ -6,14 +6,12 @@ from typing import Any
 import numpy as np
 
 from pipelines.arrays import Bools, Floats, Indices
-from pipelines.fmri.questions import Question, Score, Study
+from pipelines.fmri.questions import Question, Rows, Score, Study
 from pipelines.fmri.regions import random_subsets, score
 from pipelines.options import Correlation, RegionOptions
 from pipelines.parallel import map_blocks
 from pipelines.stats.held_out import HeldOut
 from pipelines.stats.one_sample import fdr, t_test
-
-Rows = list[dict[str, Any]]
 
 
 def needed(questions: Iterable[Question], study: Study) -> list[Score]:
@@ -37,6 +35,7 @@ def answer(questions: Sequence[Question], scores: Sequence[Score], z: Floats, he
                 "versus": question.scores[1].model if question.two_sided else None,
                 **{name: getattr(result, name)[()] for name in ("n", "mean", "sem", "t")},
                 "p": held_out.p_value(values, question.two_sided) if held_out else result.p[()],
+                "null": held_out and ("fixed" if held_out.surely_real else "anew"),
             }
         )
     # Trends are corrected over families, and the rest within them.

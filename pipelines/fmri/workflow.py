@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from pipelines.arrays import Bools, Floats
+from pipelines.arrays import GB, Bools, Floats
 from pipelines.errors import InputError
 from pipelines.fmri import glm
 from pipelines.fmri.images import read_mask, read_series, unmask
 from pipelines.fmri.patterns import Patterns, from_runs
 from pipelines.fmri.records import Series
-from pipelines.graph import GB, Graph, Job, Step
+from pipelines.graph import Graph, Job, Step
 from pipelines.language.rdms import ModelRdms
 from pipelines.options import SearchlightOptions
 
@@ -129,12 +129,11 @@ def _search(
 
     rdms = [{layer: rdm[np.ix_(plan.places, plan.places)] for layer, rdm in m.by_layer.items()} for m in models]
     sets = {name: np.array([rdm for n in own for rdm in rdms[n].values()]) for name, own in plan.controls.items()}
-    controlling = {n for own in plan.controls.values() for n in own}
     tests = {
         MapKey(n, layer, control): (rdm, sets[control] if control else None)
         for n in plan.mapped
         for layer, rdm in rdms[n].items()
-        for control in (None, *(() if n in controlling else sets))
+        for control in (None, *(name for name, own in plan.controls.items() if n not in own))
     }
     patterns, mask = _load(runs, plan.conditions)
     comparison = Comparison(list(tests.values()), options.correlation, patterns.pairs(options.distance))

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from pipelines.arrays import Bools, Floats
+from pipelines.arrays import GB, Bools, Floats
 from pipelines.errors import InputError
-from pipelines.graph import GB, Graph, Job, Recipe, Step
+from pipelines.graph import Graph, Job, Recipe, Step
 from pipelines.ieeg.lags import lag_times, usable_words, window_means, window_starts
 from pipelines.ieeg.peaks import find_peaks
 from pipelines.ieeg.records import Recording

@@ -5,10 +5,10 @@ from typing import Any
 import torch
 import transformers
 
+from pipelines.arrays import GB
 from pipelines.language.causal import choose_device, window_of
 from pipelines.options import ContextOptions
 
-GB = 2**30
 LIBRARIES_GB = 0.6
 TOKENS_A_WORD = 1.5
 

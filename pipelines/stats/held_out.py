@@ -15,8 +15,10 @@ from pipelines.stats.one_sample import Sample, least_sum, t_test
 from pipelines.tiles import kernel
 
 FLIPS_A_BLOCK = 64
-# A region is taken for real if no more than this share of flips gives the other participants regions as large.
+# Regions are taken for real if no more than this share of flips gives regions as large ...
 SURELY_REAL = 0.01
+# ... and the voxels that all participants' regions have make up this share of those that any has.
+STABLE = 0.5
 
 
 @dataclass(frozen=True)
@@ -26,8 +28,14 @@ class HeldOut:
     scores: Floats  # (participants, maps), 0 where the region is empty
     voxels: Indices  # (participants,)
     p_region: float  # the share of flips whose regions are as large
+    overlap: float  # the voxels in all the regions, over those in any
     flips: Flips
     flipped_scores: Floats  # (flips, participants, maps), with the regions defined anew
+
+    @property
+    def surely_real(self) -> bool:
+        """Whether the regions are too large for chance, and hardly depend on any one participant."""
+        return self.p_region <= SURELY_REAL and self.overlap >= STABLE
 
     def p_value(self, of: Callable[[Floats], Floats], two_sided: bool = False) -> float:
         """Test whether a value for each participant is above zero. `of` makes it from (..., participants, maps).
@@ -44,7 +52,7 @@ class HeldOut:
         if not len(self.flips.signs):
             return np.nan
         nulls: list[Floats] = [self.flips.signs[:, :, None] * self.scores]
-        nulls += [self.flipped_scores] if self.p_region > SURELY_REAL else []
+        nulls += [self.flipped_scores] if not self.surely_real else []
         return max(float(self.flips.p_values(statistic(self.scores[None]), statistic(null))[0]) for null in nulls)
 
 
@@ -75,20 +83,24 @@ def held_out_regions(
     # No region holds a voxel whose sum over all participants is below this, and few are above it.
     lowest = (least - np.abs(scaled)).min(axis=0)
 
-    def score(signs: Floats) -> tuple[Floats, Indices]:
+    def score(signs: Floats, members: Indices) -> tuple[Floats, Indices]:
         scores, voxels = np.zeros((len(signs), *values.shape[::2]), np.float32), np.zeros(signs.shape, np.int64)
-        scratch = near.scratch()
+        scratch, inputs = near.scratch(), (scaled, least, values, near)
         for flip, sums in enumerate(signs @ scaled):
             candidates = np.flatnonzero(sums > lowest)
-            _score(signs[flip], sums, candidates, scaled, least, values, near, scratch, scores[flip], voxels[flip])
+            _score(signs[flip], sums, candidates, *inputs, scratch, scores[flip], voxels[flip], members)
         return scores, voxels
 
-    flips = sign_flips(sample.data, permutations, seed)
+    flips, members = sign_flips(sample.data, permutations, seed), np.zeros(len(lowest), np.int64)
     signs = np.vstack([np.ones(len(scaled)), flips.signs])
-    blocks = map_blocks(lambda block: score(signs[block]), slices(len(signs), FLIPS_A_BLOCK), threads, progress)
+    score(signs[:1], members)
+    parts = slices(len(signs), FLIPS_A_BLOCK)
+    blocks = map_blocks(lambda block: score(signs[block], np.zeros_like(members)), parts, threads, progress)
     scores, voxels = (np.concatenate(parts) for parts in zip(*blocks, strict=True))
+    scores[:, np.isnan(values).all(axis=1)] = np.nan  # a participant without that map
     p_region = flips.p_values(voxels[:1].sum(axis=1), voxels[1:].sum(axis=1))[0]
-    return HeldOut(scores[0], voxels[0], float(p_region), flips, scores[1:])
+    overlap = (members == len(scaled)).sum() / max(1, np.count_nonzero(members))
+    return HeldOut(scores[0], voxels[0], float(p_region), float(overlap), flips, scores[1:])
 
 
 @kernel
@@ -103,7 +115,9 @@ def _score(
     scratch: Indices,
     scores: Floats,
     voxels: Indices,
+    members: Indices,
 ) -> None:
+    """Fill in each participant's `scores` and number of `voxels`, and count each voxel's regions in `members`."""
     for own, sign in enumerate(signs):
         above = candidates[sums[candidates] - sign * scaled[own][candidates] > least[own][candidates]]
         if not len(above):
@@ -112,6 +126,7 @@ def _score(
         region = above[labels == np.bincount(labels).argmax()]
         voxels[own], counts = len(region), np.zeros(values.shape[2])
         for voxel in region:
+            members[voxel] += 1
             for index, value in enumerate(values[own, voxel]):
                 if np.isfinite(value):
                     scores[own, index] += sign * value

@@ -63,6 +63,8 @@ class Sample:
         self.coverage: Indices = known.sum(axis=0)
         enough = self.coverage >= max(2, min_coverage * len(maps) - 1e-9)
         self.mask: Bools = np.ascontiguousarray(enough & (known & (maps != 0)).any(axis=0))
+        if enough.any() and not self.mask.any():
+            raise InputError("The maps are zero throughout, as is the difference between two equal models.")
         if not self.mask.any():
             raise InputError("The participants' maps have no voxel in common. See --min-coverage.")
         self.data: Floats = np.where(known[:, self.mask], maps[:, self.mask], np.nan).astype(np.float64, order="C")

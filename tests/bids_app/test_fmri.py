@@ -155,10 +155,13 @@ def test_two_models_cannot_share_a_label(command, bids, out, model):
     assert "a label of its own" in command(bids, out, "participant", *model, f"Meaning={model[1]}", code=65)
 
 
-def test_maps_of_earlier_betas_never_reach_the_group(command, bids, out, model):
+def test_maps_of_earlier_models_or_betas_never_reach_the_group(command, bids, out, model):
     command(bids, out, "participant", *model)
+    STUDY.save_vectors(model[1], STUDY.vectors(0.5))
+    command(bids, out, "participant", *model, "--participant-label", "a")
+    assert "sub-b_task-words" in command(bids, out, "group", code=65).partition("is out of date")[0]
     command(bids, out, "participant", "--high-pass-s", 64, "--participant-label", "a")
-    assert "is out of date" in command(bids, out, "group", code=65)
+    assert "stat-effect_statmap has since" in command(bids, out, "group", code=65)
 
 
 def test_events_of_another_datatype_do_not_apply_and_labels_may_hold_a_plus(command, bids, out):

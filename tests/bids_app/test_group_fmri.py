@@ -99,6 +99,7 @@ def test_regions_and_comparisons_come_from_the_derivatives_alone(command, folder
         (["--region-model", "ture"], "Did you mean true?"),
         (["--compare", "true,absent"], "absent is not one of"),
         (["--region-labels", "Angular"], "Did you mean Angular_"),
+        (["--region-model", "true", "--permutations", 0], "needs sign flips"),
         (["--region-masks", "absent.nii"], "does not exist"),
     ],
 )
@@ -111,7 +112,9 @@ def test_min_coverage_admits_voxels_that_one_participant_lacks(command, folder, 
     image = nib.load(path := one(out, "sub-a*model-true_stat-fisherz_statmap.nii.gz"))
     nib.Nifti1Image(np.where(np.arange(8) < 3, np.nan, image.get_fdata()), image.affine).to_filename(path)
     assert "See --min-coverage" in command(folder / "bids", out, "group")
-    command(folder / "bids", out, "group", "--min-coverage", 0.8)
+    (out / "group/notes.txt").write_text("mine")
+    command(folder / "bids", out, "group", "--min-coverage", 0.8, "--permutations", 0)
+    assert not list(out.glob("group/*desc-fwe*")) and (out / "group/notes.txt").exists()
     assert sidecar(one(out, "*model-true_clusters.tsv"))["VoxelsTested"] == STUDY.mask.sum()
 
 

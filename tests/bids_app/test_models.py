@@ -15,7 +15,7 @@ from bids_app.inputs.models.labels import labelled_name
 from pipelines.language.corpus import Fragment, count_words
 from pipelines.language.vision import draw_words
 from tests import definitions as plain
-from tests.files import edit_json, one, sidecar, state, table, volume
+from tests.files import edit_json, edit_table, one, sidecar, state, table, volume
 
 STUDY = FmriStudy(participants=("a", "b"), n_runs=2, shape=(5, 5, 5), region_mm=(0, 0, 0))
 PYTHIA = "EleutherAI/pythia-14m"
@@ -105,9 +105,11 @@ def test_word2vec_families_are_trained_once_and_saved(shared, command, bids, out
     assert list(np.isnan(rdm(out, "en1k")).sum(axis=1) == 15) == [word in facts["MissingWords"] for word in WORDS]
 
     shutil.rmtree(out / ".work")
-    saved = (out / "models/model-en5k_vectors.bin").stat().st_mtime_ns
+    for events in bids.glob("sub-b/func/*_events.tsv"):
+        edit_table(events, lambda rows: rows.query("trial_type != 'honour'"))
+    saved = (out / "models/model-enabstract5k_vectors.bin").stat().st_mtime_ns
     assert "Training" not in command(bids, out, "participant", *config, "--participant-label", "b")
-    assert (out / "models/model-en5k_vectors.bin").stat().st_mtime_ns == saved
+    assert (out / "models/model-enabstract5k_vectors.bin").stat().st_mtime_ns == saved
     command(bids, out, "group", "--permutations", 0)
     assert "has 120,000 sentences" in command(bids, out, "participant", *config, "--corpus-sizes", "1m", code=65)
 
@@ -119,7 +121,7 @@ def test_larger_fragments_come_closer_to_the_largest(shared, command, out, tmp_p
     words = tuple(word for word, _ in counts.most_common() if word in set(norms.query("Concreteness < 3.5").Word))[:61]
     replace(STUDY, words=words, n_volumes=174).write(tmp_path / "bids")
     sizes = ["1k", "3k", "10k", "30k", "all"]
-    print(command(tmp_path / "bids", out, "participant", *families(shared, tmp_path, sizes)))
+    print(command(tmp_path / "bids", out, "participant", *families(shared, tmp_path, sizes, epochs=15)))
     for family in ("en", "enabstract", "enconcrete"):
         r = np.corrcoef([plain.upper(rdm(out, family + size.removesuffix("all"))) for size in sizes])[-1]
         print(f"{family}, {len(words)} words, r with the largest:", dict(zip(sizes, r.round(2).tolist(), strict=True)))

@@ -18,6 +18,13 @@ def test_flags_override_the_file_and_paths_follow_their_origin(tmp_path):
     assert settings.word_vectors == (f"{Path.cwd()}/my_file.txt",)
 
 
+def test_sets_and_labels_may_be_toml_tables(tmp_path):
+    (tmp_path / "study.toml").write_text('controls = { visual = "alexnet" }\nregion-masks = { left = "x.nii" }\n')
+    settings = parse([*BASE, "--config", str(tmp_path / "study.toml"), "--families", "f=a, b", "--compare", "a,b"])
+    assert (settings.controls, settings.families) == ((("visual", ("alexnet",)),), (("f", ("a", "b")),))
+    assert (settings.region_masks, settings.compare) == ((f"left={tmp_path}/x.nii",), (("a", "b"),))
+
+
 def test_other_names_for_levels_and_labels():
     settings = parse(["bids", "out", "dataset", "--participant_label", "sub-01", "02"])
     assert (settings.level, settings.participant_label) == ("group", ("01", "02"))
@@ -43,6 +50,12 @@ def test_a_mistyped_key_names_the_file(command, tmp_path):
     assert "study.toml: There is no option --radious. Did" in command(
         *BASE, "--config", tmp_path / "study.toml", code=64
     )
+
+
+def test_the_example_in_the_api_page_runs():
+    page = (Path(__file__).parents[2] / "docs/api.md").read_text()
+    exec(page.partition("```python")[2].partition("```")[0], names := {})
+    assert names["z"].shape == (1, 512)
 
 
 def test_the_options_page_is_current():

@@ -54,10 +54,10 @@ def resolve_models(
 
     texts = [run.words.text for unit in ieeg for run in unit.runs]
     word_models = _models(FOR_IEEG, texts, settings, findings) if ieeg else ()
-    if ieeg and not word_models and not findings.problems and (fmri or not settings.word_vectors):
-        word_models = _models(
-            FOR_IEEG, texts, replace(settings, language_model=(DEFAULT_LANGUAGE_MODEL,), word_vectors=()), findings
-        )
+    meant_for_ieeg = settings.word_vectors and not fmri
+    if ieeg and not (word_models or meant_for_ieeg or findings.problems):
+        default = replace(settings, language_model=(DEFAULT_LANGUAGE_MODEL,), word_vectors=())
+        word_models = _models(FOR_IEEG, texts, default, findings)
     if not findings.problems and (fmri or ieeg):
         used = [model for task in tasks.values() for model in task.models]
         _check_all_are_used([*used, *word_models], members, bool(fmri), settings, findings)
@@ -90,8 +90,10 @@ def _control_sets(models: Sequence[RdmModel], settings: Settings) -> dict[str, t
         sets["".join(tables)] = tables
     if unknown := [label for members in sets.values() for label in members if label not in places]:
         raise InputError(f"--controls: no model has the label {listing(unknown)}.{suggestion(unknown[0], places)}")
-    if sets and places.keys() <= {label for members in sets.values() for label in members}:
-        raise InputError("Every model is a control, so there is nothing to partial them out of. Name another model.")
+    if any({model.label for model in models if model.mapped} <= set(members) for members in sets.values()):
+        raise InputError(
+            "A control set holds every model, so there is nothing to partial them out of. Name another model."
+        )
     return {name: tuple(places[label] for label in members) for name, members in sets.items()}
 
 
@@ -107,4 +109,5 @@ def _check_all_are_used(
             findings.unused(f"{path} fits none of the runs to analyse.", settings)
     for member in members:
         if member.isalnum() and member not in labels:
-            findings.unused(f'--families: no model has the label "{member}".{suggestion(member, labels)}', settings)
+            hint = suggestion(member, labels) or " A language model is named as owner/name."
+            findings.problems.append(f'--families: no model has the label "{member}".{hint}')

@@ -11,13 +11,13 @@ from bids_app.inputs.models.labels import labelled_file
 from bids_app.inputs.models.stimuli import Stimuli
 from bids_app.inputs.plan import RdmModel
 from bids_app.inputs.tables import read_table
-from bids_app.inputs.text import require_file
+from bids_app.inputs.text import read_json, require_file
 from bids_app.names import Entities
 from bids_app.outputs.folder import cite
-from bids_app.outputs.vectors import is_trained, trained_rdms
-from bids_app.outputs.writer import Derivative
+from bids_app.outputs.vectors import VECTORS, is_trained, trained_rdms
+from bids_app.outputs.writer import Derivative, sidecar_of
 from bids_app.settings import Settings
-from pipelines.errors import InputError
+from pipelines.errors import InputError, listing
 from pipelines.fingerprint import content_key, digest
 from pipelines.graph import Recipe
 from pipelines.language.corpus import Fragment, count_sentences, seconds_a_sentence
@@ -35,33 +35,44 @@ def word2vec_families(stimuli: Stimuli, settings: Settings, findings: Findings) 
     method = {"corpus": content_key(require_file(path)), **asdict(options), "training_seed": settings.seed}
     vocabularies: dict[str, frozenset[str] | None] = {"": None}
     if settings.concreteness:
-        halves = _split_by_concreteness(settings.concreteness, settings.concreteness_column)
-        vocabularies |= {kind: words | stimuli.words_of_study() for kind, words in halves.items()}
+        vocabularies |= _split_by_concreteness(settings.concreteness, settings.concreteness_column)
 
     untrained = []
-    for kind, kept in vocabularies.items():
+    for kind, rated in vocabularies.items():
         for size in dict.fromkeys(settings.corpus_sizes):
-            label, fragment = stem + kind + size.removesuffix("all"), Fragment(path, _number(size), kept)
-            identity = method | {"sentences": fragment.n_sentences, "kept_words": kept and digest(kept)}
-            sources = (path, settings.concreteness) if kept and settings.concreteness else (path,)
+            label = stem + kind + size.removesuffix("all")
+            identity = method | {"sentences": _number(size), "norms": rated and digest(rated)}
+            sources = (path, settings.concreteness) if rated and settings.concreteness else (path,)
             saved = Derivative(
                 str(settings.output_dir), "models", Entities({"model": label}), cite(sources, {}), identity
             )
+            words = _stimulus_words(saved, stimuli.words_of_study()) if rated else frozenset[str]()
+            fragment = Fragment(path, _number(size), rated and rated | words)
             if not is_trained(saved):
                 untrained.append(fragment)
-            arguments = {
-                "saved": saved,
-                "fragment": fragment,
-                "options": options,
-                "seed": settings.seed,
-                "texts": texts,
-            }
-            recipe = Recipe(f"{label}: word2vec", trained_rdms, arguments, 2)
-            yield RdmModel(
-                label, identity | {"stimuli": content_key(*stimuli.sources)}, sources, recipe, family=stem + kind
-            )
+                if saved.path(VECTORS).exists():
+                    findings.notes.append(
+                        f"{saved.path(VECTORS).name} had another corpus or settings, and is replaced."
+                    )
+            arguments = {"saved": saved, "fragment": fragment, "options": options, "seed": settings.seed}
+            recipe = Recipe(f"{label}: word2vec", trained_rdms, arguments | {"texts": texts, "also_kept": words}, 2)
+            identity = identity | {"stimuli": content_key(*stimuli.sources)}
+            yield RdmModel(label, identity, sources, recipe, family=stem + kind)
     if untrained:
         findings.notes.append(_forecast(untrained, options, settings))
+
+
+def _stimulus_words(saved: Derivative, needed: frozenset[str]) -> frozenset[str]:
+    """The stimulus words that a filtered corpus keeps. Other participants' maps may rest on the saved vectors."""
+    if not is_trained(saved):
+        return needed
+    kept = frozenset(read_json(sidecar_of(saved.path(VECTORS)))["StimulusWords"])
+    if lacking := sorted(needed - kept):
+        raise InputError(
+            f"{saved.path(VECTORS)} was trained without the stimulus words {listing(lacking)}. Delete it, list every "
+            "participant's words with --stimuli, and run all participants again."
+        )
+    return kept
 
 
 def _number(size: str) -> int | None:

@@ -14,9 +14,10 @@ from bids_app.inputs.models.stimuli import Stimuli
 from bids_app.inputs.plan import RdmModel, WordModel
 from bids_app.resources import given_memory_gb
 from bids_app.settings import Settings
+from pipelines.arrays import GB
 from pipelines.errors import InputError
 from pipelines.fingerprint import content_key
-from pipelines.graph import GB, Recipe
+from pipelines.graph import Recipe
 from pipelines.language import workflow
 from pipelines.language.hub import Checkpoint, find_checkpoint
 from pipelines.options import ContextOptions
@@ -121,7 +122,7 @@ def vision_models(stimuli: Stimuli, settings: Settings, findings: Findings) -> I
             vision.read_picture(path)
     else:
         vision.draw_words(stimuli.texts(), settings.font)
-    shown = {"stimuli": content_key(*stimuli.sources, *filter(None, [settings.font]))}
+    shown = {"stimuli": stimuli.key("picture", *filter(None, [settings.font]))}
     for label, name in map(labelled_name, settings.vision_model):
         with findings.checking():
             source: Checkpoint | Path
@@ -131,7 +132,8 @@ def vision_models(stimuli: Stimuli, settings: Settings, findings: Findings) -> I
             elif Path(name).suffix in (".pth", ".pt", ".safetensors"):
                 raise InputError(f"The checkpoint {name} does not exist. torchvision's is alexnet-owt-7be5be79.pth.")
             else:
-                config = getattr(config := _config(name), "vision_config", config)
+                whole = _config(name)
+                config = getattr(whole, "vision_config", whole)
                 if not hasattr(config, "num_channels"):
                     raise InputError(f"{name} is not a vision model.")
                 last = len(config.depths) if hasattr(config, "depths") else getattr(config, "num_hidden_layers", 3)
@@ -159,7 +161,7 @@ def speech_models(stimuli: Stimuli, settings: Settings, findings: Findings) -> I
         speech.synthesise(stimuli.texts()[0], settings.speech_voice)
     else:
         raise InputError("--speech-model needs each condition's sound in --stimuli, or a language in --speech-voice.")
-    heard = {"stimuli": content_key(*stimuli.sources), "speech_voice": None if sounds else settings.speech_voice}
+    heard = {"stimuli": stimuli.key("sound"), "speech_voice": None if sounds else settings.speech_voice}
     for label, name in map(labelled_name, settings.speech_model):
         with findings.checking():
             config = _config(name)

@@ -8,6 +8,7 @@ from bids_app.inputs.tables import MISSING, read_table
 from bids_app.inputs.text import require_file
 from bids_app.settings import Settings
 from pipelines.errors import InputError, listing
+from pipelines.fingerprint import content_key
 from pipelines.language.lexicon import match_labels, split_words
 
 COLUMNS = {"text": ("text", "word"), "picture": ("picture", "image"), "sound": ("sound", "audio")}
@@ -30,14 +31,13 @@ class StimulusTable:
                 if cell not in MISSING and cell not in (own := self.cells[kind].setdefault(condition, [])):
                     own.append(cell)
 
-    def find_file(self, name: str) -> Path:
+    def locate(self, name: str) -> Path:
         """A path is relative to the table, or else to the dataset's stimuli folder."""
         assert self.path
         name = name.replace("\\", "/")
         in_dataset = self._dataset / "stimuli" / name
-        return require_file(
-            in_dataset if in_dataset.exists() and not (self.path.parent / name).exists() else self.path.parent / name
-        )
+        beside = self.path.parent / name
+        return in_dataset if in_dataset.exists() and not beside.exists() else beside
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,12 @@ class Stimuli:
 
     def files(self, kind: str) -> tuple[tuple[Path, ...], ...]:
         """Each condition's pictures or sounds, or nothing if the table has none."""
-        return tuple(tuple(map(self.table.find_file, names)) for names in self._cells(kind))
+        return tuple(tuple(require_file(self.table.locate(name)) for name in names) for names in self._cells(kind))
+
+    def key(self, kind: str, *more: Path) -> str:
+        """Changes with the table and with any of its pictures or sounds, whoever is analysed."""
+        names = (name for own in self.table.cells[kind].values() for name in own)
+        return content_key(*self.sources, *more, *(path for path in map(self.table.locate, names) if path.is_file()))
 
     def words_of_study(self) -> frozenset[str]:
         """Every stimulus word, case-folded. With a table, they do not depend on who is analysed."""

@@ -39,7 +39,7 @@ def test_maps():
         assert (0 if "RFT" in name else 0.03) <= rate <= 0.07, name
 
 
-@pytest.mark.parametrize(("region", "effect"), [("no", 0), ("a weak", 0.6), ("a strong", 1.5)])
+@pytest.mark.parametrize(("region", "effect"), [("no", 0), ("a weak", 0.6), ("a moderate", 1.0), ("a strong", 1.5)])
 def test_regions(region, effect):
     def study(rng, seed):
         own, other = noise(rng), noise(rng)
@@ -54,10 +54,11 @@ def test_regions(region, effect):
             "others, resembling model": held_out.p_value(lambda z: z[..., 1]) <= 0.05,
             "others, difference": held_out.p_value(lambda z: z[..., 1] - z[..., 0], two_sided=True) <= 0.05,
             "mask, FDR": (fdr(t_test(family).p) <= 0.05).any(),
-            "uncorrected: others by t": t_test(held_out.scores).p[1] <= 0.05,
-            "uncorrected: own cluster": bool(in_cluster and in_cluster <= 0.05),
+            "for comparison: taken for real": held_out.surely_real,
+            "for comparison: others by t": t_test(held_out.scores).p[1] <= 0.05,
+            "for comparison: own cluster": bool(in_cluster and in_cluster <= 0.05),
         }
 
     for name, rate in rates(f"Regions, with {region} true region", study).items():
-        if not name.startswith("uncorrected"):
+        if not name.startswith("for comparison"):
             assert (0.03 if name.startswith("others") else 0) <= rate <= 0.07, name
