@@ -8,7 +8,9 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Literal, NoReturn
 
-from bids_app.settings import GROUPS, Settings, fields_of, flag, load_settings, unknown_option
+from bids_app.config import load_settings, unknown_option
+from bids_app.option_types import Shown, shown
+from bids_app.settings import GROUPS, Settings, fields_of, flag
 from pipelines.errors import InputError
 
 LEVELS = {"participant": "participant", "subject": "participant", "group": "group", "dataset": "group"}
@@ -29,10 +31,7 @@ def metavar(field: dataclasses.Field[Any]) -> str:
     """What stands for an option's value in the help."""
     if choices(field):
         return "{" + ",".join(map(str, choices(field))) + "}"
-    if field.name == "compare":
-        return "A,B"
-    kinds = {"_named_lists": "NAME=A,B", "Path": "PATH", "_labelled_path": "FILE", "_name_or": "NAME", "str": "TEXT"}
-    return next((word for kind, word in kinds.items() if kind in str(field.type)), "N")
+    return (shown(field.type) or Shown("N")).word
 
 
 def description(field: dataclasses.Field[Any]) -> str:
@@ -40,14 +39,14 @@ def description(field: dataclasses.Field[Any]) -> str:
     default = field.default
     if default is None or default == () or isinstance(default, bool):
         return field.metadata["description"]
-    shown = (
+    value = (
         " ".join(map(str, default))
         if isinstance(default, tuple)
         else f"{default:g}"
         if isinstance(default, float)
         else default
     )
-    return f"{field.metadata['description']} Default: {shown}."
+    return f"{field.metadata['description']} Default: {value}."
 
 
 def make_parser() -> argparse.ArgumentParser:

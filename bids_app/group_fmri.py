@@ -13,10 +13,10 @@ from bids_app.names import Entities, grouped, is_template
 from bids_app.outputs import group_maps, regions
 from bids_app.outputs.writer import Derivative
 from bids_app.participant import add_writer
-from bids_app.settings import Settings, flag, suggestion
+from bids_app.settings import Settings, flag
 from pipelines.arrays import GB
 from pipelines.atlas import Atlas, is_mni
-from pipelines.errors import InputError, listing
+from pipelines.errors import InputError, listing, suggestion
 from pipelines.fmri import group_workflow as steps
 from pipelines.fmri.images import VoxelGrid
 from pipelines.fmri.questions import Score

@@ -1,5 +1,6 @@
 """The error that users can act on."""
 
+import difflib
 from collections.abc import Iterable
 
 
@@ -12,3 +13,10 @@ def listing(items: Iterable[object], most: int = 10) -> str:
     names = [str(item) for item in items]
     rest = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest
+
+
+def suggestion(typed: str, known: Iterable[str]) -> str:
+    """A "did you mean" sentence, if anything comes close."""
+    folded = {name.casefold(): name for name in known}
+    close = difflib.get_close_matches(typed.casefold(), folded, n=1)
+    return f" Did you mean {folded[close[0]]}?" if close else ""

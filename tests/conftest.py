@@ -30,6 +30,11 @@ def rng():
 
 
 @pytest.fixture
+def out(tmp_path):
+    return tmp_path / "my results"
+
+
+@pytest.fixture
 def command(capsys):
     """Run the command line, check its exit code, and return all that it printed."""
 

@@ -14,9 +14,9 @@ from bids_app.inputs.preprocessed import choose_images
 from bids_app.inputs.tables import MISSING, read_table
 from bids_app.inputs.text import composed
 from bids_app.names import Entities, grouped
-from bids_app.settings import Settings, suggestion
+from bids_app.settings import Settings
 from pipelines.arrays import Floats
-from pipelines.errors import InputError, listing
+from pipelines.errors import InputError, listing, suggestion
 from pipelines.fmri.design import Events, design_matrix
 from pipelines.fmri.glm import fill_gaps
 from pipelines.fmri.records import Series

@@ -7,8 +7,8 @@ from bids_app.inputs.models.catalogue import resolve_models
 from bids_app.inputs.plan import FmriUnit, IeegUnit, Plan, task_of
 from bids_app.inputs.preprocessed import find_preprocessed
 from bids_app.inputs.recordings import EXTENSIONS
-from bids_app.settings import Settings, suggestion
-from pipelines.errors import InputError, listing
+from bids_app.settings import Settings
+from pipelines.errors import InputError, listing, suggestion
 
 
 def resolve(settings: Settings, findings: Findings) -> Plan:

@@ -15,9 +15,8 @@ from zipfile import BadZipFile
 import numpy as np
 
 from bids_app.inputs.text import composed, read_text, require_file
-from bids_app.settings import suggestion
 from pipelines.arrays import Floats
-from pipelines.errors import InputError, listing
+from pipelines.errors import InputError, listing, suggestion
 
 MISSING = ("", "n/a")
 NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?", re.ASCII)

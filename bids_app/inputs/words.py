@@ -8,8 +8,7 @@ from numpy.typing import ArrayLike
 
 from bids_app.inputs.tables import MISSING, Table, read_table
 from bids_app.inputs.text import composed, not_utf8, require_file
-from bids_app.settings import suggestion
-from pipelines.errors import InputError, listing
+from pipelines.errors import InputError, listing, suggestion
 from pipelines.ieeg.records import Words
 from pipelines.language.lexicon import plain_text
 

@@ -25,11 +25,6 @@ def bids(tmp_path):
 
 
 @pytest.fixture
-def out(tmp_path):
-    return tmp_path / "my results"
-
-
-@pytest.fixture
 def model(tmp_path):
     return "--word-vectors", STUDY.save_vectors(tmp_path / "meaning.txt")
 

@@ -25,11 +25,6 @@ def bids(tmp_path):
     return tmp_path / "bids"
 
 
-@pytest.fixture
-def out(tmp_path):
-    return tmp_path / "out"
-
-
 @pytest.mark.parametrize("n_words", [900, pytest.param(5136, marks=pytest.mark.slow)])
 def test_a_layer_planted_in_the_podcast_is_found(shared, command, tmp_path, out, n_words):
     lines = (shared / "data/podcast/stimuli/podcast_transcript.csv").read_text().splitlines(keepends=True)

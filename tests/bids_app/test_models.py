@@ -27,11 +27,6 @@ def bids(tmp_path):
     return tmp_path / "bids"
 
 
-@pytest.fixture
-def out(tmp_path):
-    return tmp_path / "out"
-
-
 def rdm(out, model):
     return table(out / f"models/task-words_model-{model}_rdm.tsv").set_index("condition").to_numpy()
 

@@ -11,8 +11,8 @@ from bids_app.inputs.models.labels import labelled_file, labelled_name
 from bids_app.inputs.models.stimuli import Stimuli, StimulusTable
 from bids_app.inputs.plan import FmriUnit, IeegUnit, Model, RdmModel, TaskModels, WordModel, task_of
 from bids_app.names import Entities, grouped
-from bids_app.settings import DEFAULT_LANGUAGE_MODEL, Settings, flag, suggestion
-from pipelines.errors import InputError, listing
+from bids_app.settings import DEFAULT_LANGUAGE_MODEL, Settings, flag
+from pipelines.errors import InputError, listing, suggestion
 
 FOR_FMRI = {
     "model_rdm": files.rdm_tables,

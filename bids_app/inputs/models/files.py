@@ -15,7 +15,8 @@ from bids_app.inputs.models.stimuli import Stimuli
 from bids_app.inputs.plan import RdmModel, WordModel
 from bids_app.inputs.tables import Table, read_table
 from bids_app.inputs.text import composed, read_json, require_file
-from bids_app.settings import Settings, as_label
+from bids_app.option_types import as_label
+from bids_app.settings import Settings
 from pipelines.arrays import Floats
 from pipelines.errors import InputError, listing
 from pipelines.fingerprint import content_key

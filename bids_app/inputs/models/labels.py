@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from bids_app.settings import as_label, split_label
+from bids_app.option_types import as_label, split_label
 from pipelines.language.vector_files import uncompressed
 
 

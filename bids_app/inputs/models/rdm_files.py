@@ -6,9 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from bids_app.inputs.tables import read_table
-from bids_app.settings import suggestion
 from pipelines.arrays import Floats
-from pipelines.errors import InputError, listing
+from pipelines.errors import InputError, listing, suggestion
 from pipelines.language.lexicon import match_labels
 
 

@@ -1,0 +1,88 @@
+"""From flags and a TOML file to checked settings."""
+
+import re
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import pydantic
+
+from bids_app.inputs.text import read_text
+from bids_app.option_types import NAMED, shown
+from bids_app.settings import OPTIONS, Settings, flag
+from pipelines.errors import InputError, suggestion
+
+NEEDS = {
+    "transcript_start": "transcript",
+    "corpus_sizes": "corpus",
+    "concreteness": "corpus",
+    "rating_columns": "ratings",
+    "family_sizes": "families",
+}
+NOT_YET = {
+    "selection_vectors": "Electrode selection",
+}
+
+
+def unknown_option(name: str) -> str:
+    """What to say of a name that is no option."""
+    if name in NOT_YET:
+        return f"{flag(name)}: {NOT_YET[name].lower()} is not available yet."
+    return f"There is no option {flag(name)}.{suggestion(flag(name), map(flag, OPTIONS))}"
+
+
+def load_settings(flags: Mapping[str, Any], config: Path | None = None) -> Settings:
+    """Check the settings of a TOML file and of the flags, which override it."""
+    from_file = _read_toml(config) if config else {}
+    values = {**from_file, **flags}
+    problems = [f"{config}: {unknown_option(name)}" for name in from_file if name not in OPTIONS]
+    values = {name: _as_list(name, value) for name, value in values.items()}
+    folders = dict.fromkeys(from_file.keys() - flags.keys(), config.absolute().parent) if config else {}
+    try:
+        settings = pydantic.TypeAdapter(Settings).validate_python(values, context=folders)
+    except pydantic.ValidationError as error:
+        problems += [f"{flag(str(e['loc'][0]))} cannot be {e['input']!r}. {e['msg']}." for e in error.errors()]
+    else:
+        problems += _conflicts(settings)
+    if problems:
+        raise InputError("\n".join(problems))
+    return settings
+
+
+def _as_list(name: str, value: Any) -> Any:
+    """Where an option takes a list, TOML may also give one value, or a table of LABEL = VALUE."""
+    if name not in OPTIONS or not isinstance(OPTIONS[name].default, tuple) or isinstance(value, list):
+        return value
+    if isinstance(value, dict):
+        return value if shown(OPTIONS[name].type) == NAMED else [f"{label}={entry}" for label, entry in value.items()]
+    return [value]
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return {key.replace("-", "_"): value for key, value in tomllib.loads(read_text(path)).items()}
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}.") from error
+
+
+def _conflicts(settings: Settings) -> list[str]:
+    problems = ["--executor slurm is not available yet."] if settings.executor == "slurm" else []
+    for low, high in (("band_low_hz", "band_high_hz"), ("min_penalty", "max_penalty")):
+        if getattr(settings, low) > getattr(settings, high):
+            problems.append(f"{flag(low)} is above {flag(high)}.")
+    for name, needed in NEEDS.items():
+        if getattr(settings, name) != OPTIONS[name].default and not getattr(settings, needed):
+            problems.append(f"{flag(name)} has no effect without {flag(needed)}.")
+    for name, sizes in settings.family_sizes:
+        if len(sizes) != len(dict(settings.families).get(name, ())):
+            problems.append(f"--family-sizes needs one size for each member of the family {name}.")
+    for name in ("families", "controls", "region_labels"):
+        if len(dict(getattr(settings, name))) < len(getattr(settings, name)):
+            problems.append(f"{flag(name)} uses one name twice.")
+        problems += [f"{flag(name)}: {label} has no members." for label, own in getattr(settings, name) if not own]
+    try:
+        re.compile(settings.condition_pattern or "")
+    except re.error as error:
+        problems.append(f"--condition-pattern is not a regular expression: {error}.")
+    return problems
