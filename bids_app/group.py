@@ -60,7 +60,7 @@ def remove_earlier_results(graph: Graph, root: Path) -> None:
     def group_of(path: Path) -> Entities:
         return Entities.of(path).without("model", "layer", "minus", "control", "stat", "desc")
 
-    written = {path for step in graph.steps.values() if isinstance(step.value, list) for path in step.value}
+    written = {path for result in graph.results() if isinstance(result, list) for path in result}
     groups = set(map(group_of, written))
     for path in sorted(set((root / "group").glob("*.*")) - written, key=lambda path: path.suffix == ".json"):
         ours = sidecar_of(path).is_file() and '"CortexiconVersion"' in sidecar_of(path).read_text("utf-8", "replace")

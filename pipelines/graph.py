@@ -127,11 +127,6 @@ class Step(Node):
         with FileLock(f"{self.output_dir()}.lock"):
             return super().run(updatehash)
 
-    @property
-    def value(self) -> Any:
-        """What the step's function returned."""
-        return self.result.outputs.result.value
-
     def note(self, name: str) -> str:
         """What the step has left under `name` ("progress" or "messages"), if anything."""
         try:
@@ -189,6 +184,7 @@ class Graph:
         self.workflow = Workflow("steps", base_dir=str(work_dir))
         self.version, self.nprocs, self.mem_gb, self.device = version, nprocs, mem_gb, device
         self.steps: dict[str, Step] = {}
+        self._finished: list[Step] = []  # Nipype runs copies of the steps
 
     def add(
         self,
@@ -245,7 +241,7 @@ class Graph:
         }
         plugin = _Local(arguments)
         try:
-            self.workflow.run(plugin)
+            self._finished = list(self.workflow.run(plugin))
         except RuntimeError:
             if not plugin.failed:
                 raise
@@ -253,3 +249,7 @@ class Graph:
             for worker in (plugin.pool._processes or {}).values():
                 worker.terminate()
         return not plugin.failed
+
+    def results(self) -> list[Any]:
+        """What each step returned, after a run in which all succeeded."""
+        return [step.result.outputs.result.value for step in self._finished]

@@ -83,7 +83,6 @@ def _read_rdm(uri: str, conditions: tuple[str, ...], root: Path) -> tuple[Floats
             "Run the participant level again for all participants together."
         )
     places = [labels.index(condition) for condition in conditions]
-    about["RelativeFrequencies"] = dict(zip(labels, about.get("RelativeFrequencies", ()), strict=False))
     return table.only_rows(places).numbers(1 + place for place in places), about
 
 

@@ -7,15 +7,18 @@ from typing import Any
 
 import numpy as np
 
+from bids_app.inputs.tables import read_table
 from bids_app.inputs.text import read_json
 from bids_app.names import Entities
-from bids_app.outputs.writer import Derivative, save_rows
+from bids_app.outputs.writer import Derivative, save_rows, sidecar_of
+from pipelines.arrays import Floats
 from pipelines.fingerprint import digest
 from pipelines.graph import Job
 from pipelines.language.rdms import ModelRdms, varies
 from pipelines.language.workflow import Embeddings
 
 RDM, FEATURES = "rdm.tsv", "features.json"
+FREQUENCIES = "RelativeFrequencies"
 
 
 def at_layer(target: Derivative, layer: int | None) -> Derivative:
@@ -31,11 +34,30 @@ def write_rdms(
     written = target.write(FEATURES, None, facts) if facts_too else []
     described = {"condition": {"Description": "The row's condition. Each other column holds the distance to one."}}
     for layer, rdm in rdms.by_layer.items():
-        rows = [("condition", *conditions), *((label, *row) for label, row in zip(conditions, rdm, strict=True))]
-        written += at_layer(target, layer).write(RDM, partial(save_rows, rows=rows), described | facts)
+        own = at_layer(target, layer)
+        labels, whole, earlier = _with_earlier_conditions(own, conditions, rdm)
+        rows = [("condition", *labels), *((label, *row) for label, row in zip(labels, whole, strict=True))]
+        frequencies = earlier.get(FREQUENCIES, {}) | dict(zip(conditions, facts.get(FREQUENCIES, ()), strict=False))
+        by_condition = {FREQUENCIES: frequencies} if frequencies else {}
+        written += own.write(RDM, partial(save_rows, rows=rows), described | facts | by_condition)
         if not varies(rdm):
-            job.tell(f"{at_layer(target, layer).entities} has no map: it has no distances that differ.")
+            job.tell(f"{own.entities} has no map: it has no distances that differ.")
     return written
+
+
+def _with_earlier_conditions(
+    target: Derivative, conditions: tuple[str, ...], rdm: Floats
+) -> tuple[list[str], Floats, dict[str, Any]]:
+    """Jobs for other participants may have had other conditions, which the file keeps. Also returns its sidecar."""
+    sidecar = sidecar_of(path := target.path(RDM))
+    if not (path.exists() and sidecar.exists() and read_json(sidecar)["SettingsHash"] == digest(target.settings)):
+        return list(conditions), rdm, {}
+    table = read_table(path, "\t")
+    labels = sorted({*conditions, *table.header[1:]})
+    whole = np.full((len(labels),) * 2, np.nan)
+    for own, values in ((table.header[1:], table.numbers(range(1, len(table.header)))), (conditions, rdm)):
+        whole[np.ix_(*[[labels.index(label) for label in own]] * 2)] = values
+    return labels, whole, read_json(sidecar)
 
 
 def word_model_facts(embeddings: list[Embeddings], family: str | None) -> dict[str, Any]:

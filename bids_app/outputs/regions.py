@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from bids_app.outputs.fmri import write_map
+from bids_app.outputs.models import FREQUENCIES
 from bids_app.outputs.writer import Derivative
 from pipelines.arrays import Floats
 from pipelines.fmri.group_workflow import Regions
@@ -79,6 +80,6 @@ def write_models(job: Job, target: Derivative, study: Study, facts: Mapping[str,
         {"family": about["Family"], "model": model, "sentences": about["Sentences"]}
         | {"condition": condition, "relative_frequency": share}
         for model, about in facts.items()
-        for condition, share in about["RelativeFrequencies"].items()
+        for condition, share in about.get(FREQUENCIES, {}).items()
     ]
     return written + (_write(target, "frequencies", "models", frequencies) if frequencies else [])

@@ -146,6 +146,23 @@ def test_a_setting_that_cannot_hold_is_refused(command, bids, out, model, option
     assert message in command(bids, out, "participant", *model, *options, code=65)
 
 
+def test_a_run_may_lack_a_condition(command, bids, out, model):
+    replace(STUDY, n_runs=3).write(bids)
+    edit_table(bids / f"{RUN}_events.tsv", lambda events: events.query("trial_type != 'doubt'"))
+    assert "some runs lack doubt" in command(bids, out, "participant", *model, "--participant-label", "a")
+    betas = [volume(path)[STUDY.mask].T for path in sorted(out.glob("sub-a/func/*effect_statmap.nii.gz"))]
+    betas[0] = np.insert(betas[0], STUDY.words.index("doubt"), np.nan, axis=0)
+    expected = searchlight(betas, STUDY.mask, [1 - np.corrcoef(STUDY.vectors())])[0]
+    np.testing.assert_allclose(volume(one(out, "*fisherz*.nii.gz"))[STUDY.mask], expected, atol=1e-4)
+
+
+def test_the_noise_ceiling_is_high_where_there_is_signal(command, bids, out):
+    replace(STUDY, n_runs=4, shape=(16, 6, 6), region_mm=(-18, 0, 0), effect=3).write(bids)
+    command(bids, out, "participant", "--noise-ceiling", "--participant-label", "a")
+    ceiling = volume(one(out, "*_stat-ceiling_statmap.nii.gz"))
+    assert np.nanmean(ceiling[:3]) > np.nanmean(ceiling[10:]) + 0.5
+
+
 def test_two_models_cannot_share_a_label(command, bids, out, model):
     assert "a label of its own" in command(bids, out, "participant", *model, f"Meaning={model[1]}", code=65)
 

@@ -25,14 +25,24 @@ def bids(tmp_path):
     return tmp_path / "bids"
 
 
-@pytest.mark.parametrize("n_words", [900, pytest.param(5136, marks=pytest.mark.slow)])
-def test_a_layer_planted_in_the_podcast_is_found(shared, command, tmp_path, out, n_words):
+@pytest.mark.parametrize(("n_words", "max_lag_s"), [(900, 0.6), pytest.param(5136, 2, marks=pytest.mark.slow)])
+def test_a_layer_planted_in_the_podcast_is_found(shared, command, tmp_path, out, n_words, max_lag_s):
     lines = (shared / "data/podcast/stimuli/podcast_transcript.csv").read_text().splitlines(keepends=True)
     (transcript := tmp_path / "transcript.csv").write_text("".join(lines[: n_words + 1]))
     words, planted = read_transcript(transcript), {"G1": Planted(2, 0.3), "G2": Planted(5, -0.15)}
     IeegStudy(words, planted, ("1",), n_electrodes=74).write(tmp_path / "bids", embed_words(words.text, MODEL))
     one(tmp_path, "*_events.tsv").unlink()
-    command(tmp_path / "bids", out, "participant", "--transcript", transcript, "--language-model", MODEL)
+    command(
+        tmp_path / "bids",
+        out,
+        "participant",
+        "--transcript",
+        transcript,
+        "--language-model",
+        MODEL,
+        "--max-lag-s",
+        max_lag_s,
+    )
 
     peaks = table(one(out, "*_model-distilgpt2_peaks.tsv")).set_index("name")
     noise = peaks.drop(list(planted))

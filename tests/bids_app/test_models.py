@@ -105,7 +105,8 @@ def test_word2vec_families_are_trained_once_and_saved(shared, command, bids, out
     saved = (out / "models/model-enabstract5k_vectors.bin").stat().st_mtime_ns
     assert "Training" not in command(bids, out, "participant", *config, "--participant-label", "b")
     assert (out / "models/model-enabstract5k_vectors.bin").stat().st_mtime_ns == saved
-    command(bids, out, "group", "--permutations", 0)
+    assert "not compared" not in command(bids, out, "group", "--permutations", 0)
+    assert len(rdm(out, "en5k")) == len(WORDS)
     assert "has 120,000 sentences" in command(bids, out, "participant", *config, "--corpus-sizes", "1m", code=65)
 
 

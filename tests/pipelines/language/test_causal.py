@@ -187,9 +187,8 @@ def test_a_word_alone_is_not_placed_by_its_number_of_tokens():
     assert np.median(1 - np.corrcoef(vectors[: len(CONCEPTS)])) > 0.05
 
 
-@pytest.mark.parametrize(
-    ("name", "expected"), [(MODEL, 77.87), pytest.param("openai-community/gpt2", 51.91, marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "expected"), [(MODEL, 77.87), ("openai-community/gpt2", 51.91)])
 def test_perplexity_on_the_podcast(shared, name, expected):
     model = CausalModel(find_checkpoint(name))
     tokens = tokenise(read_transcript(shared / "data/podcast/stimuli/podcast_transcript.csv").text, model.tokenizer)
