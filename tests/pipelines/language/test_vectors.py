@@ -1,4 +1,5 @@
 import gzip
+import tracemalloc
 import unicodedata
 
 import numpy as np
@@ -58,3 +59,15 @@ def test_training_on_one_thread_repeats_and_learns_the_grammar(tmp_path):
     first, second = (train(Fragment(path), options, 1, tmp_path, threads=2).wv for _ in range(2))
     np.testing.assert_array_equal(first.vectors, second.vectors)
     assert first.similarity("doctor", "farmer") > first.similarity("doctor", "garden") + 0.1
+
+
+def test_memory_follows_the_vocabulary_and_not_the_corpus(tmp_path):
+    text, peaks = " ".join(tell_story(2000).text).replace(". ", ".\n") + "\n", []
+    for copies in (10, 100):
+        (path := tmp_path / "story.txt").write_text(text * copies)
+        tracemalloc.start()
+        trained = train(Fragment(path), Word2vecOptions(vector_size=4, epochs=1), 0, tmp_path, threads=1)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+        assert trained.n_words == 2000 * copies
+    assert peaks[1] < peaks[0] + 50_000  # the longer text alone takes 1 MB
