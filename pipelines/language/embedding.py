@@ -11,7 +11,7 @@ from pipelines.errors import InputError
 from pipelines.language.causal import CausalModel, Keep
 from pipelines.language.hub import find_checkpoint
 from pipelines.language.tokens import Tokens, tokenise
-from pipelines.language.windows import Schedule, passes
+from pipelines.language.windows import Pass, Schedule, passes
 from pipelines.options import Context, ContextOptions
 from pipelines.parallel import Progress
 
@@ -23,7 +23,7 @@ FOR_ABSOLUTE_POSITIONS = (
     Schedule(16, ((384, 8), (96, 1))),
 )
 SHARES_OF_THE_WINDOW = (8, 32, 128)
-WORDS_CHECKED, FEWEST_WORDS_CHECKED = 48, 16
+WORDS_CHECKED = 48
 # A sample can flatter, so its error may be only this share of what is allowed.
 MARGIN = 0.7
 
@@ -79,39 +79,23 @@ def embed(
     progress: Progress | None = None,
 ) -> ContextCheck:
     """Fill `out`, a (words, dimensions) array for each wanted layer, by the cheapest schedule that passes its check."""
-    check = choose_schedule(model, tokens, list(out), options)
-    _run(model, tokens, check.schedule, out, progress)
-    return check
-
-
-def choose_schedule(model: CausalModel, tokens: Tokens, layers: list[int], options: ContextOptions) -> ContextCheck:
-    """Try each schedule against the exact method, on words of the first window.
-
-    Their own vectors are exact whatever is chosen, so not even the choice lets a later word change an earlier one.
-    For the trial, the window's second half also goes before it, which puts that half past a first window.
-    """
     room = model.window - len(tokens.start)
+    late_words = np.unique(tokens.word[room:])
     # With few words past the first window, checking would cost as much as it could save.
-    if options.context == "exact" or len(np.unique(tokens.word[room:])) <= 2 * WORDS_CHECKED:
-        return ContextCheck()
-    order = np.r_[room // 2 : room, :room]
-    weight = np.where(np.arange(len(order)) >= room, tokens.weight[order], 0)
-    trial = Tokens(tokens.ids[order], tokens.start, tokens.word[order], weight)
-    whole_words = np.unique(tokens.word[room // 2 : room])[1:-1]
-    sample = np.sort(np.random.default_rng(0).permutation(whole_words)[:WORDS_CHECKED])
-    if len(sample) < FEWEST_WORDS_CHECKED:
-        return ContextCheck()
-    exact = some_vectors(model, trial, sample, layers, EXACT)
-    for schedule in _schedules(model, room):
-        try:
-            found = some_vectors(model, trial, sample, layers, schedule)
-        except (TypeError, ValueError, RuntimeError):
-            if not schedule.refinements:
-                raise
-            break  # this architecture takes no cache or mask from outside
-        lowest = min(agreement(found[layer], exact[layer]) for layer in layers)
-        if 1 - lowest <= MARGIN * (1 - options.context_agreement):
-            return ContextCheck(schedule, len(sample), lowest)
+    if options.context == "fast" and len(late_words) > 2 * WORDS_CHECKED:
+        sample = np.sort(np.random.default_rng(0).choice(late_words[1:], WORDS_CHECKED, replace=False))
+        exact = exact_vectors(model, tokens, sample, list(out))
+        for schedule in _schedules(model, room):
+            try:
+                _run(model, tokens, schedule, out, progress)
+            except (TypeError, ValueError, RuntimeError):
+                if not schedule.refinements:
+                    raise
+                break  # this architecture takes no cache or mask from outside
+            lowest = min(agreement(out[layer][sample], exact[layer]) for layer in out)
+            if 1 - lowest <= MARGIN * (1 - options.context_agreement):
+                return ContextCheck(schedule, len(sample), lowest)
+    _run(model, tokens, EXACT, out, progress)
     return ContextCheck()
 
 
@@ -131,16 +115,13 @@ def embed_alone(model: CausalModel, texts: Sequence[str], layers: Sequence[int])
     return out
 
 
-def some_vectors(
-    model: CausalModel, tokens: Tokens, words: Indices, layers: Sequence[int], schedule: Schedule
-) -> dict[int, Floats]:
-    """The vectors of some words, in ascending order, from only the passes that they need."""
-    weight, room = tokens.weight * np.isin(tokens.word, words), model.window - len(tokens.start)
-    rows = replace(tokens, word=np.searchsorted(words, tokens.word).clip(max=len(words) - 1), weight=weight)
+def exact_vectors(model: CausalModel, tokens: Tokens, words: Indices, layers: Sequence[int]) -> dict[int, Floats]:
+    """The exact vectors of some words, in ascending order, that lie past the first window."""
+    room = model.window - len(tokens.start)
     out = {layer: np.zeros((len(words), model.n_dimensions), np.float32) for layer in layers}
-    every = passes(len(tokens.ids), room, schedule)
-    needed = (one for one in every if not len(one.results) or weight[one.tokens[one.results]].any())
-    list(model.run(tokens, needed, _pooling(rows, out), refined=bool(schedule.refinements)))
+    ends = np.flatnonzero(np.isin(tokens.word, words) & (tokens.weight > 0))
+    windows = (Pass(np.arange(end - room + 1, end + 1), np.arange(room), np.array([room - 1])) for end in ends)
+    list(model.run(tokens, windows, _pooling(replace(tokens, word=np.searchsorted(words, tokens.word)), out)))
     return out
 
 

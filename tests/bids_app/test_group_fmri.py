@@ -124,14 +124,14 @@ def test_the_example_is_valid():
 
 
 @pytest.mark.slow
-def test_672_conditions_in_the_real_events_of_a_study(shared, tmp_path):
+@pytest.mark.parametrize("shape", [(16, 4, 4), (48, 61, 46)])
+def test_672_conditions_in_the_real_events_of_a_study(shared, tmp_path, shape):
     """No run holds all conditions. The left of the brain has the planted model, and the right has noise."""
     source, trials = shared / "data/concepts/sub-01/func", []
     files = [source / f"sub-01_task-listening_run-{run}_events.tsv" for run in range(1, 49)]
     for events in map(read_table, files):
         trials.append(Events(*events.numbers([0, 1]).T, tuple(name.split("/")[1] for name in events.text(2))))
     words = tuple(sorted({word for events in trials for word in events.conditions}))
-    shape = (48, 61, 46)
     study = FmriStudy(("01",), 48, 225, words, shape, (-1000, 0, 0), None, 991, trials=tuple(trials))
     study.write(tmp_path / "bids")
     for run, file in enumerate(files, 1):

@@ -100,7 +100,7 @@ def _forecast(fragments: list[Fragment], options: Word2vecOptions, settings: Set
     pace = {kept: seconds_a_sentence(f, options) for kept, f in {f.kept: f for f in largest_last}.items()}
     threads = 1 if options.repeatable_training else settings.nprocs or available_cores()
     minutes = sum(pace[f.kept] * (f.n_sentences or n_sentences) for f in fragments) / threads / 60
-    duration = f"{minutes / 60:.1f} hours" if minutes > 90 else f"{minutes:.{int(minutes < 10)}f} min"
+    duration = f"{minutes / 60:.1f} hours" if minutes > 90 else f"{max(minutes, 0.1):.{int(minutes < 10)}f} min"
     return f"Training {len(fragments)} word2vec models will take about {duration} on {threads} threads."
 
 

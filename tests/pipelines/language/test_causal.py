@@ -135,13 +135,6 @@ def test_no_vector_depends_on_a_later_word(small, kind, context):
     assert not np.allclose(first[-1, 151], second[-1, 151], atol=1e-4)
 
 
-def test_the_schedule_does_not_depend_on_words_past_the_first_window(small):
-    model, options = CausalModel(find_checkpoint(small["llama"])), ContextOptions(context_agreement=0.01)
-    texts = [tell_story(200).text[:70] + tell_story(130, seed).text for seed in (1, 2)]
-    first, second = (embedding.choose_schedule(model, tokenise(t, model.tokenizer), [1, 2], options) for t in texts)
-    assert first == second and first.schedule != embedding.EXACT
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "n_late"),
@@ -159,7 +152,7 @@ def test_fast_matches_exact_on_a_novel(shared, rng, name, n_late):
     )
     check = embedding.embed(model, tokens, dict(enumerate(fast)), ContextOptions())
     exact = fast.copy()
-    exact[:, late] = list(embedding.some_vectors(model, tokens, late, range(len(fast)), embedding.EXACT).values())
+    exact[:, late] = list(embedding.exact_vectors(model, tokens, late, range(len(fast))).values())
     lowest = row_correlations(fast[:, late].swapaxes(1, 2), exact[:, late].swapaxes(1, 2)).mean(axis=1).min()
 
     # Simulated electrodes follow the exact vectors. Only the approximated words are fitted.
