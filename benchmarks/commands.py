@@ -8,11 +8,14 @@ from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import psutil
 
 from benchmarks.fmri import STUDY
 from bids_app.demo.ieeg import IeegStudy, Planted
 from bids_app.demo.story import tell_story
+
+SHARED = Path(__file__).parents[2] / "shared"
 
 
 def measure(*arguments):
@@ -29,12 +32,22 @@ def measure(*arguments):
     return time.perf_counter() - start, peak / 2**30
 
 
+def haxby_jobs(folder):
+    yield "--help", measure("--help")
+    if SHARED.is_dir():
+        labels = ["bottle", "cat", "chair", "face", "house", "scissors", "scrambledpix", "shoe"]
+        animate = np.isin(labels, ["cat", "face"])
+        pd.DataFrame(1.0 * (animate[:, None] != animate), labels, labels).to_csv(model := folder / "animacy.csv")
+        for out, job in [("first", None), ("out", "The Haxby sample (real; 12 runs of one slice)")]:
+            yield job, measure(SHARED / "data/haxby", folder / out, "participant", "--model-rdm", model)
+
+
 def fmri_jobs(folder):
     STUDY.write(folder / "bids")
     files = [STUDY.save_rdm(folder / f"m{n}.tsv", STUDY.vectors(0.5, n)) for n in range(1, 27)]
     controls = ["--controls", "m21,m22", "m23,m24,m25", "m26"]
     for out, job, options in [
-        ("first", None, files[:1]),  # compiles the kernels
+        ("first", None, [*files[:1], "--radius", 1]),  # compiles the kernels
         ("one", "fMRI participant, 1 model", files[:1]),
         ("twenty", "20 models", files[:20]),
         ("plain", "The same without its report", [*files[:20], "--no-reports"]),
@@ -44,13 +57,18 @@ def fmri_jobs(folder):
         yield job, measure(folder / "bids", folder / out, "participant", "--model-rdm", *options)
 
 
-def ieeg_jobs(folder):
-    """GPT-2's time is in the table of steps, so vectors of its size are given as features."""
-    story = tell_story(5000)
+def write_ieeg(root, n_words, n_electrodes, sfreq=512):
+    """One electrode in eight follows the words, as in the paper."""
+    story = tell_story(n_words)
     distinct, word = np.unique(story.text, return_inverse=True)
     vectors = np.random.default_rng(0).standard_normal((1, len(distinct), 8))[:, word]
-    planted = {f"G{number}": Planted(0, 0.2, 0.1) for number in range(1, 17)}  # the paper's share: one in eight
-    IeegStudy(story, planted, ("01",), n_electrodes=128).write(folder / "bids", vectors)
+    planted = {f"G{number + 1}": Planted(0, 0.2, 0.1) for number in range(n_electrodes // 8)}
+    IeegStudy(story, planted, ("01",), n_electrodes, sfreq).write(root, vectors)
+
+
+def ieeg_jobs(folder):
+    """GPT-2's time is in the table of steps, so vectors of its size are given as features."""
+    write_ieeg(folder / "bids", 5000, 128)
     for name in ("layers", "more"):
         np.save(folder / f"{name}.npy", np.random.default_rng(0).standard_normal((13, 5000, 768), np.float32))
     for job, names in [
@@ -62,10 +80,15 @@ def ieeg_jobs(folder):
         yield job, measure(folder / "bids", folder / "out", "participant", "--features", *files)
 
 
-def print_table():
+JOBS = (haxby_jobs, fmri_jobs, ieeg_jobs)
+
+
+def print_table(chosen):
+    """These have no baseline, so nothing fails."""
     print("\n| Command | Seconds | GB |\n|---|--:|--:|")
-    for jobs in (fmri_jobs, ieeg_jobs):
+    for jobs in chosen:
         with tempfile.TemporaryDirectory() as folder:
             for job, (seconds, peak_gb) in jobs(Path(folder)):
                 if job:
-                    print(f"| {job} | {seconds:.0f} | {peak_gb:.1f} |", flush=True)
+                    print(f"| {job} | {seconds:.{int(seconds < 10)}f} | {peak_gb:.1f} |", flush=True)
+    return []

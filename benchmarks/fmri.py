@@ -1,35 +1,41 @@
-"""70,000 voxels, 61 conditions, 10 runs of 174 volumes, 19 participants."""
+"""70,000 voxels, 61 conditions, 10 runs of 174 volumes."""
 
 import tempfile
 import warnings
 from functools import partial
-from itertools import combinations
+from math import comb
 from pathlib import Path
 
-import nibabel as nib
 import numpy as np
 import pandas as pd
-from scipy import ndimage, stats
 
 from benchmarks.timing import CORES, Comparison, on_every_core, timed
 from bids_app.demo.fmri import TR, FmriStudy
-from cortexicon import cluster_test, fit_betas, searchlight, tfce_test
+from cortexicon import fit_betas, searchlight
 from pipelines.fmri.design import Events, design_matrix
 from pipelines.fmri.glm import fit
-from pipelines.fmri.images import read_mask, read_series, unmask
+from pipelines.fmri.images import read_mask, read_series
+from pipelines.fmri.patterns import from_array
+from pipelines.fmri.splits import expand, half_splits, in_small_steps, plan_walk
+from pipelines.options import SearchlightOptions
 from pipelines.parallel import map_blocks
 from tests import definitions as plain
 
-WORDS = tuple(f"word{number:02}" for number in range(61))
-STUDY = FmriStudy(participants=("01",), n_runs=10, n_volumes=174, words=WORDS, shape=(48, 61, 46))
+
+def words(n):
+    return tuple(f"word{number:03}" for number in range(n))
 
 
-def glm():
+STUDY = FmriStudy(participants=("01",), n_runs=10, n_volumes=174, words=words(61), shape=(48, 61, 46))
+TWO_MM = (72, 91, 69)  # the same brain in voxels of 2 mm
+
+
+def glm(study=STUDY, step="GLM, from .nii.gz", target=8):
     from nilearn.glm.first_level import FirstLevelModel, make_first_level_design_matrix
     from nilearn.glm.regression import ARModel
 
     with tempfile.TemporaryDirectory() as folder:
-        STUDY.write(Path(folder))
+        study.write(Path(folder))
         bold, masks, events, motion = (
             sorted(Path(folder).rglob(f"*_{ending}"))
             for ending in ("bold.nii.gz", "mask.nii.gz", "events.tsv", "timeseries.tsv")
@@ -47,32 +53,33 @@ def glm():
                 )
                 with warnings.catch_warnings(action="ignore"):
                     model.fit(bold[run], events[run], motion[run])
-                    maps = [model.compute_contrast(word, output_type="effect_size") for word in WORDS]
+                    maps = [model.compute_contrast(word, output_type="effect_size") for word in study.words]
                 results.append(np.array([image.get_fdata(dtype="f4")[mask] for image in maps]))
             return results
 
-        mask = STUDY.mask
-        found, own_s = timed(lambda: map_blocks(own, range(10)), 3)
-        expected, peer_s = on_every_core(peer, list(range(10)))
+        mask = study.mask
+        found, own_s = timed(lambda: map_blocks(own, range(study.n_runs)), 3)
+        expected, peer_s = on_every_core(peer, list(range(study.n_runs)))
         # nilearn's AR(1) is biased low and differs by voxel. With Cortexicon's, its model must give the same betas.
         data = read_series(bold[0], mask)
         trials = Events(*(events[0][name].to_numpy() for name in ("onset", "duration", "trial_type")))
-        ar1 = fit(data, design_matrix(trials, 174, TR, motion[0].to_numpy(), None, 128)).ar1
-        times = (np.arange(174) + 0.5) * TR
+        ar1 = fit(data, design_matrix(trials, study.n_volumes, TR, motion[0].to_numpy(), None, 128)).ar1
+        times = (np.arange(study.n_volumes) + 0.5) * TR
         design = make_first_level_design_matrix(times, events[0], "spm", high_pass=1 / 128, add_regs=motion[0])
-        same_ar1 = ARModel(design.to_numpy(), ar1).fit(data).theta[:61]
+        same_ar1 = ARModel(design.to_numpy(), ar1).fit(data).theta[: len(study.words)]
     r, r_same = (np.corrcoef(found[0].ravel(), other.ravel())[0, 1] for other in (expected[0], same_ar1))
     agreement = f"r = {r_same:.3f} at the same AR(1), {r:.3f} at nilearn's"
-    yield Comparison("GLM, from .nii.gz", "nilearn FirstLevelModel", peer_s, 1, own_s, agreement, r_same > 0.995, 8)
+    traffic = 4 * study.n_runs * study.n_volumes * (2 * mask.size + 3 * mask.sum())
+    yield Comparison(step, "nilearn FirstLevelModel", peer_s, 1, own_s, agreement, r_same > 0.995, target, 0, traffic)
 
 
-def _batched_numpy(spheres):
-    halves = np.array([np.isin(range(10), half) for half in combinations(range(10), 5) if 0 in half], np.float32)
-    weights, rdms = np.vstack([halves, 1 - halves]), []
+def _batched_numpy(splits, spheres):
+    weights, rdms = np.vstack([splits, ~splits]).astype(np.float32), []
     for betas in spheres:
-        means = (weights @ (betas - betas.mean(axis=2, keepdims=True)).reshape(10, -1)).reshape(252, 61, -1)
+        means = weights @ (betas - betas.mean(axis=2, keepdims=True)).reshape(len(betas), -1)
+        means = means.reshape(len(weights), *betas.shape[1:])
         means /= np.sqrt(np.einsum("hcv,hcv->hc", means, means))[..., None]
-        c = (means[:126] @ means[126:].transpose(0, 2, 1)).mean(axis=0)
+        c = (means[: len(splits)] @ means[len(splits) :].transpose(0, 2, 1)).mean(axis=0)
         rdms.append(plain.upper((np.diag(c)[:, None] + np.diag(c) - c - c.T) / 2))
     return rdms
 
@@ -81,21 +88,35 @@ def _rsatoolbox(distance, spheres):
     from rsatoolbox.data import Dataset
     from rsatoolbox.rdm import calc_rdm
 
-    runs, words = np.indices((10, 61)).reshape(2, -1)
-    data = (Dataset(betas.reshape(610, -1), obs_descriptors={"run": runs, "word": words}) for betas in spheres)
+    def rdm(betas):
+        runs, conditions = np.indices(betas.shape[:2]).reshape(2, -1)
+        data = Dataset(betas.reshape(len(runs), -1), obs_descriptors={"run": runs, "word": conditions})
+        return calc_rdm(data, distance, "word", cv_descriptor="run").get_vectors()[0]
+
     with warnings.catch_warnings(action="ignore"):
-        return [calc_rdm(sphere, distance, "word", cv_descriptor="run").get_vectors()[0] for sphere in data]
+        return [rdm(betas) for betas in spheres]
 
 
-def searchlights():
-    rng, mask = np.random.default_rng(0), STUDY.mask
-    voxels, model = np.argwhere(mask), 1 - np.corrcoef(STUDY.vectors())
-    betas = rng.standard_normal((10, 61, len(voxels)), np.float32)
-    betas += (0.3 * STUDY.vectors() @ rng.standard_normal((12, len(voxels))) + 2).astype(np.float32)
+def _operations(distance, splits, disc):
+    """For each sphere and pair of conditions, where a plane through the centre holds `disc` voxels."""
+    if distance != "cv-correlation":
+        return 2 * disc * (splits.shape[1] if distance == "crossnobis" else 1) + 10
+    walk = plan_walk(expand(in_small_steps(splits)), np.float32)
+    return disc * walk.terms.size + len(walk.changed) + len(walk.shared) + 8 * len(splits)
+
+
+def searchlights(study=STUDY, radius=3, baseline_s=5):
+    """Each baseline runs on as many spheres as take about `baseline_s`."""
+    rng, mask, n_conditions = np.random.default_rng(0), study.mask, len(study.words)
+    voxels, model = np.argwhere(mask), 1 - np.corrcoef(study.vectors())
+    betas = rng.standard_normal((study.n_runs, n_conditions, len(voxels)), np.float32)
+    betas += (0.3 * study.vectors() @ rng.standard_normal((12, len(voxels))) + 2).astype(np.float32)
+    splits = half_splits(from_array(betas).sample().betas(), SearchlightOptions.max_splits, 0)
     centres = rng.choice(len(voxels), 2000, replace=False)
-    members = [np.flatnonzero(((voxels - voxels[centre]) ** 2).sum(axis=1) <= 9) for centre in centres]
+    members = [np.flatnonzero(((voxels - voxels[centre]) ** 2).sum(axis=1) <= radius**2) for centre in centres]
+    disc = np.mean([(voxels[own, 2] == voxels[centre, 2]).sum() for own, centre in zip(members, centres, strict=True)])
     for distance, name, baseline, target in [
-        ("cv-correlation", "float32 NumPy, batched", _batched_numpy, 6),
+        ("cv-correlation", "float32 NumPy, batched", partial(_batched_numpy, splits), 6),
         ("correlation", "rsatoolbox", partial(_rsatoolbox, "correlation"), 50),
         ("crossnobis", "rsatoolbox", partial(_rsatoolbox, "crossnobis"), 50),
     ]:
@@ -103,56 +124,10 @@ def searchlights():
         def peer(spheres, baseline=baseline):
             return plain.fisher_z(baseline(betas[..., sphere] for sphere in spheres), model)
 
-        found, own_s = timed(partial(searchlight, betas, mask, model[None], 3, distance), 2)
-        expected, peer_s = on_every_core(peer, members)
-        error, share = np.abs(found[0, centres] - expected).max(), len(centres) / len(voxels)
-        step = f"Searchlight, {distance}"
-        yield Comparison(step, name, peer_s / share, share, own_s, f"z within {error:.0e}", error < 1e-4, target)
-
-
-def group_maps():
-    """Smooth noise with a planted region, as (participants, voxels)."""
-    noise = np.random.default_rng(0).standard_normal((19, *STUDY.shape))
-    noise = ndimage.gaussian_filter(noise, 1.5, axes=(1, 2, 3))
-    return (noise / noise.std() + STUDY.region(STUDY.region_mm))[:, STUDY.mask]
-
-
-def permuted_ols(data, flips, **settings):
-    from nilearn.maskers import NiftiMasker
-    from nilearn.mass_univariate import permuted_ols
-
-    masker = NiftiMasker(nib.Nifti1Image(STUDY.mask.astype(np.uint8), STUDY.affine)).fit()
-    settings |= {"model_intercept": False, "two_sided_test": False, "random_state": 0, "n_jobs": CORES, "verbose": 0}
-    with warnings.catch_warnings(action="ignore"):
-        permuted_ols(np.ones((19, 1)), data, n_perm=CORES, masker=masker, **settings)  # starts the workers
-        return timed(lambda: permuted_ols(np.ones((19, 1)), data, n_perm=flips, masker=masker, **settings))
-
-
-def clusters():
-    data, flips = group_maps(), 4000
-    maps = np.moveaxis(unmask(data, STUDY.mask), -1, 0)
-    _, own_s = timed(lambda: cluster_test(maps), 3)
-    peer, peer_s = permuted_ols(data, flips, threshold=0.001)
-    found = cluster_test(maps, connectivity=6)  # nilearn's only one
-    at_peaks = unmask(np.vstack([peer["size"], peer["logp_max_size"]]), STUDY.mask)[*found.peaks.T]
-    error = np.abs(found.p_fwe - 10 ** -at_peaks[:, 1]).max()
-    # Two samples of the null differ: 0.04 is four standard errors.
-    agrees = (at_peaks[:, 0] == found.voxels).all() and error < 0.04
-    share, agreement = flips / 10_000, f"same sizes, p within {error:.3f}"
-    yield Comparison("Cluster test", "nilearn permuted_ols", peer_s / share, share, own_s, agreement, agrees, 3)
-
-
-def tfce():
-    data, flips = group_maps(), 60
-    maps = np.moveaxis(unmask(data, STUDY.mask), -1, 0)
-    tfce_test(maps, 2)
-    _, own_s = timed(lambda: tfce_test(maps))
-    peer, peer_s = permuted_ols(data, flips, tfce=True)
-    # nilearn enhances t itself, over 6 neighbours, in 100 steps of height. So it is given z to compare.
-    from nilearn.mass_univariate._utils import calculate_tfce
-
-    z = np.nan_to_num(unmask(stats.norm.isf(stats.t.sf(peer["t"][0], 18)), STUDY.mask))
-    expected = calculate_tfce(z[..., None], ndimage.generate_binary_structure(3, 3), two_sided_test=False)[..., 0]
-    r = np.corrcoef(tfce_test(maps, 0).tfce[STUDY.mask], expected[STUDY.mask])[0, 1]
-    share = flips / 10_000
-    yield Comparison("TFCE", "nilearn permuted_ols", peer_s / share, share, own_s, f"r = {r:.4f}", r > 0.999, 30)
+        found, own_s = timed(partial(searchlight, betas, mask, model[None], radius, distance), 2)
+        n = int(np.clip(baseline_s / timed(partial(peer, members[:1]), 2)[1], 4, len(centres) / CORES)) * CORES
+        expected, peer_s = on_every_core(peer, members[:n])
+        error, share = np.abs(found[0, centres[:n]] - expected).max(), n / len(voxels)
+        step, agreement = f"Searchlight, {distance}", f"z within {error:.0e}"
+        flops = len(voxels) * comb(n_conditions + 1, 2) * _operations(distance, splits, disc)
+        yield Comparison(step, name, peer_s / share, share, own_s, agreement, error < 1e-4, target, flops)

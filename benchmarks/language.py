@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.commands import SHARED
 from benchmarks.timing import CORES, Comparison, timed
 from bids_app.inputs.words import read_transcript
 from pipelines.language.corpus import Fragment, train
@@ -14,7 +15,7 @@ from pipelines.language.tokens import tokenise
 from pipelines.options import Word2vecOptions
 from tests.definitions import row_correlations, upper
 
-DATA = Path(__file__).parents[2] / "shared" / "data"
+DATA = SHARED / "data"
 
 
 def has_data():

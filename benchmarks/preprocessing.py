@@ -6,14 +6,13 @@ from pathlib import Path
 import numpy as np
 from joblib.externals.loky import ProcessPoolExecutor
 
-from benchmarks.commands import measure
+from benchmarks.commands import SHARED, measure
 from benchmarks.fmri import STUDY
 from benchmarks.timing import CORES, Comparison, timed
 from pipelines.fmri.transforms import read_matrices
 from pipelines.fmri.volumes import moved
 from tests.heads import RawStudy, real_head
 
-SHARED = Path(__file__).parents[2] / "shared"
 VOLUMES_A_CORE = 20
 
 

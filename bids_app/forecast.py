@@ -19,17 +19,15 @@ A_SAMPLE_S, A_PRODUCT_S, A_DECOMPOSITION_S, A_SURROGATE_LAG_S = 2e-7, 1.9e-11, 7
 A_UNIT_S = 12
 BRAIN_SHARE = 0.4  # of an image's voxels
 SURROGATES_IN_ALL = 3.5  # times the first round's, if one electrode in eight is selected
-# The steps' estimates allow this much for libraries, which local workers share.
-SHARED_GB = 1
 
 
 def check_memory(graph: Graph) -> None:
     """Refuse a run whose largest step cannot fit."""
     largest = max(graph.steps.values(), key=lambda step: step.needed_gb, default=None)
-    if largest and largest.needed_gb - SHARED_GB > graph.mem_gb:
+    if largest and largest.needed_gb > graph.mem_gb:
         raise InputError(
             f'"{largest.title}" needs about {largest.needed_gb:.1f} GB, and this job has {graph.mem_gb:.1f} GB. '
-            "Give it more, and raise any --mem-gb. Fewer --nprocs, --layers or lags need less."
+            "Give it more, and raise any --mem-gb. Fewer --nprocs may need less."
         )
 
 

@@ -1,7 +1,9 @@
 """The group level's graph for fMRI: each map's tests, and then the comparisons of models."""
 
+from collections import defaultdict
 from dataclasses import asdict, replace
 from math import prod
+from pathlib import Path
 from typing import Any
 
 from bids_app.inputs.findings import Findings
@@ -19,6 +21,7 @@ from pipelines.errors import InputError, listing, suggestion
 from pipelines.fmri import group_workflow as steps
 from pipelines.fmri.images import read_grid
 from pipelines.fmri.questions import Score
+from pipelines.fmri.workflow import searchlight_gb
 from pipelines.graph import Graph, Step
 from pipelines.options import MAP_PERMUTATIONS, ClusterOptions, RegionOptions, TfceOptions
 
@@ -111,20 +114,31 @@ class _Group:
             raise InputError(f"{flag(option)}: {name} is not one of {listing(known, 20)}.{suggestion(name, known)}")
         return matches[0]
 
-    def _add(self, name: Entities, kind: str, function: Any, n_maps: int, **arguments: Any) -> Step:
-        mem_gb = 0.5 + 12 * n_maps * prod(self.inference.grid.shape) / GB
+    def _add(self, name: Entities, kind: str, function: Any, mem_gb: float, /, **arguments: Any) -> Step:
         return self.graph.add(f"{name}_{kind}", f"{name}: {kind}", function, arguments, self.graph.nprocs, mem_gb)
+
+    def _maps_gb(self, n_maps: int) -> float:
+        return 0.2 + 6 * n_maps * prod(self.inference.grid.shape) / GB
+
+    def _betas_gb(self, participant: steps.Participant) -> float:
+        shape, n_betas = read_grid(participant.runs[0].betas).shape, sum(len(r.conditions) for r in participant.runs)
+        n_conditions, radius = len(participant.conditions), participant.options.radius
+        return searchlight_gb(shape, n_betas, n_conditions, radius, self.graph.nprocs)
 
     def _add_tests(
         self, target: Derivative, maps: list[Any], scores: tuple[Score, ...], labels: list[str], tfce: bool
     ) -> Step:
         arguments = {"maps": maps, "scores": scores, "inference": self.inference}
         about = {"affine": self.inference.grid.affine, "participants": tuple(labels)}
-        clusters = self._add(target.entities, "clusters", steps.find_clusters, 4 * len(maps), **arguments)
+        clusters = self._add(
+            target.entities, "clusters", steps.find_clusters, self._maps_gb(4 * len(maps)), **arguments
+        )
         add_writer(self.graph, group_maps.write_clusters, target, clusters=clusters, **about)
         if tfce:
             options = self.settings.only(TfceOptions)
-            enhanced = self._add(target.entities, "TFCE", steps.enhance, 4 * len(maps), options=options, **arguments)
+            enhanced = self._add(
+                target.entities, "TFCE", steps.enhance, self._maps_gb(4 * len(maps)), options=options, **arguments
+            )
             target = replace(target, settings={**target.settings, **asdict(options)})
             add_writer(self.graph, group_maps.write_tfce, target, tfce=enhanced, **about)
         return clusters
@@ -147,14 +161,16 @@ class _Group:
             return
 
         grid, defining = self.inference.grid, clusters[Score(plan.defining)] if plan.defining else None
-        found = self._add(target.entities, "regions", steps.define_regions, 1, plan=plan, clusters=defining, grid=grid)
+        found = self._add(
+            target.entities, "regions", steps.define_regions, 0.3, plan=plan, clusters=defining, grid=grid
+        )
         shared = {"regions": found, "study": study}
         measured = [
             self._add(
                 self.entities.having(sub=one.label),
                 "regions",
                 steps.measure_regions,
-                _n_betas(one),
+                self._betas_gb(one),
                 participant=one,
                 grid=grid,
                 **shared,
@@ -163,14 +179,14 @@ class _Group:
         ]
         arguments = {"participants": stored.participants, "measured": measured, "seed": self.settings.seed}
         tables = [
-            self._add(target.entities, "region tests", steps.examine_regions, 1, plan=plan, **arguments, **shared)
+            self._add(target.entities, "region tests", steps.examine_regions, 0.5, plan=plan, **arguments, **shared)
         ]
         if held_out:
             arguments = {"labels": tuple(labels), "maps": maps, "study": study, "inference": self.inference}
-            n_maps = len(labels) * len(self.maps)
+            mem_gb = self._maps_gb(2 * len(labels) * len(self.maps))
             tables.insert(
                 0,
-                self._add(target.entities, "held-out regions", steps.examine_held_out, n_maps, plan=plan, **arguments),
+                self._add(target.entities, "held-out regions", steps.examine_held_out, mem_gb, plan=plan, **arguments),
             )
         target = replace(target, settings={**target.settings, **asdict(plan)})
         add_writer(self.graph, regions.write_regions, target, tables=tables, regions=found, affine=grid.affine)
@@ -178,12 +194,17 @@ class _Group:
     def _maps_of(self, stored: StoredStudy, scores: list[Score]) -> list[list[Any]]:
         """For each participant, the stored maps, and a step that makes any that comparisons need on fewer pairs."""
         restricted, maps = tuple(dict.fromkeys(score for score in scores if score.without)), []
+        paths = defaultdict[str, dict[Score, Path]](dict)
+        for result in self.results:
+            paths[result.participant][score_of(result.entities)] = result.path
         for one in stored.participants:
-            own: list[Any] = [{score_of(r.entities): r.path for r in self.results if r.participant == one.label}]
+            own: list[Any] = [paths[one.label]]
             if restricted:
                 arguments = {"participant": one, "study": stored.study, "scores": restricted}
                 name = self.entities.having(sub=one.label)
-                own.append(self._add(name, "maps on common pairs", steps.restricted_maps, _n_betas(one), **arguments))
+                own.append(
+                    self._add(name, "maps on common pairs", steps.restricted_maps, self._betas_gb(one), **arguments)
+                )
             maps.append(own)
         return maps
 
@@ -214,7 +235,3 @@ class _Group:
             settings.alpha,
             settings.only(RegionOptions),
         )
-
-
-def _n_betas(participant: steps.Participant) -> int:
-    return sum(len(run.conditions) for run in participant.runs)

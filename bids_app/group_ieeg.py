@@ -85,7 +85,9 @@ def _add_study(
         name, facts = entities.having(model=model, desc=fit), pooled_facts([r.sidecar["Model"] for r in own])
         files = tuple(result.path.with_name(f"{result.entities}_{ENCODING}") for result in own)
         arguments = {"files": files, "depth": facts["Layers"], "options": options}
-        profiles.append(graph.add(f"{name}_profile", f"{name}: reading scores", scaling.read_profile, arguments, 1, 1))
+        profiles.append(
+            graph.add(f"{name}_profile", f"{name}: reading scores", scaling.read_profile, arguments, 1, 0.5)
+        )
         if fit == RIDGE and model != BASELINE:
             entrants.append(_entrant(model, own, facts, settings))
     pairs = tuple(pair for pair in settings.compare if set(pair) <= {model for _, model in fits})

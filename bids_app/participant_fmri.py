@@ -1,7 +1,6 @@
 """The participant level's graph for fMRI."""
 
 from dataclasses import asdict, replace
-from math import prod
 
 from bids_app.inputs.plan import FmriUnit, Plan, task_of
 from bids_app.outputs import fmri as fmri_files
@@ -13,7 +12,7 @@ from bids_app.outputs.writer import Derivative, add_writer
 from bids_app.participant_preprocessing import Preprocessing
 from bids_app.settings import Settings
 from pipelines.fingerprint import digest, portable_key
-from pipelines.fmri.workflow import MapPlan, add_glm, add_noise_ceiling, add_searchlight
+from pipelines.fmri.workflow import MapPlan, add_glm, add_noise_ceiling, add_searchlight, betas_gb, searchlight_gb
 from pipelines.graph import Graph, Step
 from pipelines.options import GlmOptions, SearchlightOptions
 
@@ -47,7 +46,7 @@ def _add_unit(graph: Graph, unit: FmriUnit, plan: Plan, settings: Settings) -> N
             add_glm(graph, str(run.entities), run.series, before.motion.get(run.entities), before.coregistration)
         )
         arguments = {"betas": fits[-1], "affine": first.affine, "facts": run.facts, "motion": run.motion}
-        add_writer(graph, fmri_files.write_betas, replace(target, run_keys=key), **arguments)
+        add_writer(graph, fmri_files.write_betas, replace(target, run_keys=key), betas_gb(run.series), **arguments)
         keys |= key
     options, name = settings.only(SearchlightOptions), str(unit.entities)
     used = used | asdict(options) | {"nuisance_conditions": sorted(settings.nuisance_conditions), "seed": settings.seed}
@@ -55,18 +54,19 @@ def _add_unit(graph: Graph, unit: FmriUnit, plan: Plan, settings: Settings) -> N
     target = Derivative(root, "func", unit.entities, tuple(keys), used, keys | before.keys)
     target = target.keyed_by(target.uri(fmri_checks.RUNS), used)
     placed = {"affine": first.affine, "warp": before.warp, "warping": before.warping}
-    n_betas = sum(len(run.series.design.conditions) for run in unit.runs) * prod(first.shape[:3])
+    n_betas = sum(len(run.series.design.conditions) for run in unit.runs)
+    mem_gb = searchlight_gb(first.shape, n_betas, len(unit.conditions), options.radius, graph.nprocs)
     common = {"runs": fits, "options": options, "seed": settings.seed}
     _add_checks(graph, unit, fits, target, plan)
     if settings.noise_ceiling:
-        ceiling = add_noise_ceiling(graph, name, n_betas, conditions=unit.conditions, **common)
+        ceiling = add_noise_ceiling(graph, name, mem_gb, conditions=unit.conditions, **common)
         add_writer(graph, fmri_files.write_ceiling, target, ceiling=ceiling, **placed)
     if (task := plan.tasks[task_of(unit.entities)]).models:
         mapped = tuple(place for place, model in enumerate(task.models) if model.mapped)
         which = MapPlan(unit.conditions, tuple(map(task.conditions.index, unit.conditions)), mapped, task.controls)
         models = {"models": [model.rdms for model in task.models], "plan": which}
         tables = tuple(in_models(task_of(unit.entities), model, plan, settings) for model in task.models)
-        maps = add_searchlight(graph, name, n_betas, **models, **common)
+        maps = add_searchlight(graph, name, mem_gb, **models, **common)
         add_writer(graph, fmri_files.write_maps, target, maps=maps, tables=tables, **placed, **models)
 
 

@@ -86,7 +86,7 @@ def _add_selection(
         "seed": settings.seed,
         "folds": settings.folds,
     }
-    selection = add_selection(graph, str(target.entities), listening, vectors, options=options, **null)
+    selection = add_selection(graph, str(target.entities), listening, vectors, model.shape[1], options=options, **null)
     used = {**target.settings, **asdict(options), **null, "selection_vectors": model.identity}
     add_writer(graph, files.write_selection, replace(target, settings=used), selection=selection, facts=facts)
 

@@ -121,7 +121,7 @@ class Preprocessing:
         name, voxel_mm = self.unit.entities, self.settings.template_voxel_mm
         arguments = {"coregistration": coregistration, "normalisation": normalisation, "voxel_mm": voxel_mm}
         arguments["grid"] = self.unit.runs[0].series.grid
-        self.warp = self.graph.add(f"{name}_warp", f"{name}: warp to {template}", compose_warp, arguments, mem_gb=1.5)
+        self.warp = self.graph.add(f"{name}_warp", f"{name}: warp to {template}", compose_warp, arguments, mem_gb=1)
         space = self.unit.own_space
         assert space
         target = self._target(name.without("space", "res"), sources, {"template_voxel_mm": voxel_mm})

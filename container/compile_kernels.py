@@ -18,6 +18,7 @@ from numba.extending import is_jitted
 
 import cortexicon
 import pipelines
+from pipelines.options import DISTANCES
 
 
 def find_kernels() -> dict:
@@ -25,7 +26,11 @@ def find_kernels() -> dict:
     found = {}
     for module in pkgutil.walk_packages(pipelines.__path__, "pipelines."):
         for value in vars(import_module(module.name)).values():
-            if is_jitted(value) and value.targetoptions.get("inline") != "always":
+            if (
+                is_jitted(value)
+                and not value.targetoptions.get("forceinline")
+                and value.targetoptions.get("inline") != "always"
+            ):
                 found[f"{value.__module__}.{value.__name__}"] = value
     return found
 
@@ -37,7 +42,7 @@ def call_kernels() -> None:
     rng = np.random.default_rng(0)
     betas, models = rng.standard_normal((4, 6, 125)), [1 - np.corrcoef(rng.standard_normal((6, 9)))]
     common = 100 * rng.standard_normal(125)  # which calls for double precision
-    for distance in ("cv-correlation", "correlation", "crossnobis"):
+    for distance in DISTANCES:
         for patterns in (betas, betas + common):
             cortexicon.searchlight(patterns, np.ones((5, 5, 5), bool), models, distance=distance)
     maps = 1 + rng.standard_normal((8, 6, 6, 6))

@@ -8,7 +8,6 @@ version and its arguments, and runs again if a file that its result names has ch
 import logging
 import os
 import re
-import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +18,7 @@ from threadpoolctl import threadpool_limits
 
 from pipelines.devices import release_gpu_memory
 from pipelines.fingerprint import digest
+from pipelines.job import Job
 from pipelines.options import SlurmOptions
 
 # Nipype looks for a newer version of itself unless these are set before it is imported.
@@ -37,22 +37,8 @@ for _name in ("workflow", "interface", "utils"):
     logging.getLogger(f"nipype.{_name}").setLevel(logging.ERROR)
 
 
-class Job:
-    """What a running step is given: a folder of its own, its threads and device, and ways to report."""
-
-    def __init__(self, folder: Path, threads: int, device: str) -> None:
-        self.folder, self.threads, self.device, self._reported = folder, threads, device, time.monotonic()
-
-    def tell(self, message: str) -> None:
-        """Leave a message for the user, who sees it when the step ends."""
-        with (self.folder / "messages").open("a", encoding="utf-8") as file:
-            print(message, file=file)
-
-    def progress(self, share: float) -> None:
-        """Leave the share that is done where the main process will find it."""
-        if time.monotonic() - self._reported > 0.3:
-            (self.folder / "progress").write_text(f"{share:.4f}")
-            self._reported = time.monotonic()
+# What this process and the one that workers are forked from hold, beside the steps.
+OWN_GB = 0.5
 
 
 @dataclass(frozen=True)
@@ -62,7 +48,7 @@ class Recipe:
     title: str
     function: Callable[..., Any]
     arguments: Mapping[str, Any]
-    mem_gb: float = 1.0
+    mem_gb: float = 0.5
     uses_gpu: bool = False
 
 
@@ -98,7 +84,7 @@ class _Outputs(TraitedSpec):
 
 class _Function(SimpleInterface):
     input_spec, output_spec = _Inputs, _Outputs
-    threads, device = 1, "cpu"
+    threads, device, spare_gb = 1, "cpu", 0.0
 
     def _run_interface(self, runtime: Any) -> Any:
         def resolve(value: Any) -> Any:
@@ -106,7 +92,7 @@ class _Function(SimpleInterface):
                 return [resolve(item) for item in value]
             return getattr(self.inputs, value.field).value if isinstance(value, _Upstream) else value
 
-        call, job = self.inputs.call, Job(Path(runtime.cwd), self.threads, self.device)
+        call, job = self.inputs.call, Job(Path(runtime.cwd), self.threads, self.device, self.spare_gb)
         with threadpool_limits(job.threads):
             value = call.function(job, **{name: resolve(value) for name, value in call.arguments.items()})
         release_gpu_memory()
@@ -118,7 +104,7 @@ class Step(Node):
     """A node that several jobs may share through one work folder."""
 
     title = ""
-    needed_gb = 0.0  # where `mem_gb` is at most the graph's
+    needed_gb = 0.0  # where `mem_gb` is what it is granted
     uses_gpu = False  # if there is one
     failure = ""  # its cause, in a line or two
 
@@ -165,7 +151,9 @@ class Graph:
     ) -> None:
         self.workflow = Workflow("steps", base_dir=str(work_dir))
         self.version, self.nprocs, self.mem_gb, self.device, self.slurm = version, nprocs, mem_gb, device, slurm
+        self.steps_gb = max(mem_gb - OWN_GB, mem_gb / 2)
         self.steps: dict[str, Step] = {}
+        self._connections: list[tuple[Step, Step, list[tuple[str, str]]]] = []
         self._finished: list[Step] = []  # Nipype runs copies of the steps
 
     def add(
@@ -175,10 +163,14 @@ class Graph:
         function: Callable[..., Any],
         arguments: Mapping[str, Any],
         threads: int = 1,
-        mem_gb: float = 0.3,
+        mem_gb: float = 0.2,
         uses_gpu: bool = False,
+        faster_with_gb: float = 0.0,
     ) -> Step:
-        """Add a step, or return the one that has this name already."""
+        """Add a step, or return the one that has this name already.
+
+        It needs `mem_gb`, and gets as much of `faster_with_gb` more as there is, which its job has to spare.
+        """
         name = re.sub(r"[^\w-]", lambda match: f"_{ord(match[0]):x}_", name)  # all that Nipype allows
         if name in self.steps:
             return self.steps[name]
@@ -198,20 +190,22 @@ class Graph:
             return value
 
         interface = _Function(call=_Call(function, {k: connect(v) for k, v in arguments.items()}, self.version))
-        interface.threads, interface.device = threads, self.device
+        granted_gb = min(mem_gb + faster_with_gb, self.steps_gb)
+        interface.threads, interface.device, interface.spare_gb = threads, self.device, max(0, granted_gb - mem_gb)
         add_traits(interface.inputs, list(upstream))
-        step = self.steps[name] = Step(interface, name, n_procs=threads, mem_gb=min(mem_gb, self.mem_gb))
+        step = self.steps[name] = Step(interface, name, n_procs=threads, mem_gb=granted_gb)
         step.title, step.uses_gpu, step.needed_gb = title, uses_gpu, mem_gb
-        self.workflow.add_nodes([step])
-        for field, source in upstream.items():
-            self.workflow.connect(source, "result", step, field)
+        self._connections += [(source, step, [("result", field)]) for field, source in upstream.items()]
         return step
 
     def run(self, watcher: Watcher, crash_dir: Path) -> bool:
         """Run every step that is not cached, and say if all succeeded. A failure stops only what depends on it."""
+        # All at once, since Nipype looks through every step at each call.
+        self.workflow.add_nodes(list(self.steps.values()))
+        self.workflow.connect(self._connections)
         arguments = {
             "n_procs": self.nprocs,
-            "memory_gb": self.mem_gb,
+            "memory_gb": self.steps_gb,
             "status_callback": watcher.changed,
             "watcher": watcher,
         }

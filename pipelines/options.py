@@ -5,9 +5,32 @@ and a row of the options page. A step's cache key and sidecar hold just the grou
 """
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-Distance = Literal["cv-correlation", "correlation", "crossnobis"]
+
+@dataclass(frozen=True)
+class DistanceFacts:
+    """What is known of a distance without loading its kernel. `fmri/distances.py` has a function of its name."""
+
+    fewest_runs: int  # of each condition
+    definition: str  # for the methods text; it may name the searchlight's settings in braces
+
+
+DISTANCES = {
+    "cv-correlation": DistanceFacts(
+        2,
+        "the correlation within conditions less that between them, across halves of the runs, averaged over all "
+        "splits or {max_splits} random ones",
+    ),
+    "correlation": DistanceFacts(1, "one minus the correlation of their patterns, averaged over runs"),
+    "crossnobis": DistanceFacts(
+        2, "the cross-validated squared distance of their patterns, with each voxel scaled by its noise"
+    ),
+}
+if TYPE_CHECKING:
+    Distance = str
+else:
+    Distance = Literal[*DISTANCES]
 Correlation = Literal["pearson", "spearman"]
 Context = Literal["fast", "exact"]
 MAP_PERMUTATIONS = 10_000

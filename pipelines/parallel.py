@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from typing import Self, TypeVar
 
 import joblib
 from threadpoolctl import threadpool_limits
@@ -18,25 +18,46 @@ def available_cores() -> int:
     return joblib.cpu_count()
 
 
+class Workers:
+    """A context of `threads` threads (default: every core), which last from one `map` to the next.
+
+    BLAS is held to one thread meanwhile, so `threads` is the total, and the steps between matrix
+    products run in parallel too.
+    """
+
+    def __init__(self, threads: int | None) -> None:
+        self._threads = threads or available_cores()
+
+    def __enter__(self) -> Self:
+        self._limits, self._pool = threadpool_limits(1, "blas"), ThreadPoolExecutor(self._threads)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._pool.shutdown(cancel_futures=True)
+        self._limits.restore_original_limits()
+
+    def map(
+        self, work: Callable[[Block], Result], blocks: Sequence[Block], progress: Progress | None = None
+    ) -> list[Result]:
+        """Apply `work` to each block, keeping the order."""
+        results = []
+        # One thread is the caller's own, which holds its CUDA context.
+        for result in map(work, blocks) if self._threads == 1 else self._pool.map(work, blocks):
+            results.append(result)
+            if progress:
+                progress(len(results) / len(blocks))
+        return results
+
+
 def map_blocks(
     work: Callable[[Block], Result],
     blocks: Sequence[Block],
     threads: int | None = None,
     progress: Progress | None = None,
 ) -> list[Result]:
-    """Apply `work` to each block on `threads` threads (default: every core), keeping the order.
-
-    BLAS is held to one thread meanwhile, so `threads` is the total, and the steps between matrix
-    products run in parallel too.
-    """
-    results = []
-    with threadpool_limits(1, "blas"), ThreadPoolExecutor(threads or available_cores()) as pool:
-        # One thread is the caller's own, which holds its CUDA context.
-        for result in map(work, blocks) if threads == 1 else pool.map(work, blocks):
-            results.append(result)
-            if progress:
-                progress(len(results) / len(blocks))
-    return results
+    """`Workers.map`, once."""
+    with Workers(threads) as workers:
+        return workers.map(work, blocks, progress)
 
 
 def slices(length: int, size: int) -> list[slice]:

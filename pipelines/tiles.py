@@ -27,6 +27,8 @@ TILE = ROWS * LANES
 
 kernel = njit(nogil=True, cache=True, error_model="numpy")
 """Compile a function that threads can share, once for each installation."""
+inlined = njit(nogil=True, error_model="numpy", forceinline=True)
+"""The same for a function that kernels call too often for the call to be cheap."""
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Floats:
@@ -35,6 +37,14 @@ def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Floats:
     spacious = np.zeros(size + 2 * TILE, dtype)
     start = -spacious.ctypes.data % 64 // itemsize
     return spacious[start : start + size].reshape(shape)
+
+
+@kernel
+def zero_tiles(n_tiles: int, like: Floats) -> Floats:
+    """The same within compiled code: flat, and in the precision of `like`."""
+    spacious = np.zeros((n_tiles + 1) * TILE, like.dtype)
+    start = (64 - np.int64(spacious.ctypes.data) % 64) // like.itemsize
+    return spacious[start : start + n_tiles * TILE]
 
 
 class _Tile(types.Type):

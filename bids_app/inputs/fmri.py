@@ -25,7 +25,7 @@ from pipelines.fmri.design import Events, design_matrix
 from pipelines.fmri.glm import fill_gaps
 from pipelines.fmri.preprocessing.confounds import UNSTEADY
 from pipelines.fmri.records import Series
-from pipelines.options import MOTION
+from pipelines.options import DISTANCES, MOTION
 
 LONGEST_TR_S = 30
 # A last block may outlast its run. If this share of the trials do, by this long, the durations are not seconds.
@@ -99,7 +99,7 @@ def check_searchlight(unit: FmriUnit, settings: Settings, findings: Findings) ->
     if len(unit.conditions) < 3:
         raise InputError(f"RSA needs three or more conditions, and there are only {listing(unit.conditions)}.")
     runs = Counter(condition for run in unit.runs for condition in run.series.design.conditions)
-    fewest = 1 if settings.distance == "correlation" else 2
+    fewest = DISTANCES[settings.distance].fewest_runs
     once = [condition for condition in unit.conditions if runs[condition] < fewest]
     if len(unit.conditions) - len(once) < 3:
         raise InputError(f"{settings.distance} needs each condition in two or more runs. Use --distance correlation.")

@@ -39,11 +39,11 @@ class BidsRecording:
     line_freq: float | None
     bad_spans_s: Floats
 
-    def read(self, channels: slice) -> Floats:
-        """The voltage of some of the channels, as (channels, samples)."""
+    def read(self, samples: slice) -> Floats:
+        """The voltage at some of the samples, as (channels, samples)."""
         raw = open_recording(self.files, self.channels)
-        picks = [raw.ch_names.index(name) for name in self.channels[channels]]
-        return raw.get_data(picks, verbose="error")
+        picks = [raw.ch_names.index(name) for name in self.channels]
+        return raw.get_data(picks, samples.start, samples.stop, verbose="error")
 
 
 def find_recordings(raw: Dataset, settings: Settings, findings: Findings) -> tuple[Dataset, list[Path]]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +12,12 @@ from bids_app.outputs.models import RDM, at_layer
 from bids_app.outputs.writer import Derivative
 from pipelines.arrays import Floats
 from pipelines.errors import InputError
-from pipelines.fmri.images import unmask, write_image
+from pipelines.fmri.images import write_image, write_series
 from pipelines.fmri.preprocessing.confounds import motion_confounds
 from pipelines.fmri.volumes import Volume
 from pipelines.fmri.warps import Warp
 from pipelines.fmri.workflow import Betas, MapPlan, Maps
-from pipelines.graph import Job
+from pipelines.job import Job
 from pipelines.language.rdms import ModelRdms
 
 MAP, FIELD = "statmap.nii.gz", "xfm.nii.gz"
@@ -79,8 +80,8 @@ def write_betas(
     job: Job, target: Derivative, betas: Betas, affine: Floats, facts: Mapping[str, Any], motion: Floats | None
 ) -> list[Path]:
     """One run's betas, the table that names their volumes, and the motion that came with a preprocessed run."""
-    with np.load(betas.file) as file:
-        volumes, noise = (unmask(file[name], file["mask"]) for name in ("betas", "noise"))
+    run = betas.run
+    save = partial(write_series, series=run.betas[:].T, mask=run.mask(), affine=affine)
     metadata = {
         "Description": "GLM betas, a volume for each condition, in the order of the conditions table.",
         "Units": "percent of the mask's mean" if betas.scale != 1 else "as the input",
@@ -88,13 +89,13 @@ def write_betas(
         "ScaleFactor": betas.scale,
         **facts,
     }
-    conditions = {"condition": (betas.conditions, "The condition of each volume of the betas.")}
+    conditions = {"condition": (run.conditions, "The condition of each volume of the betas.")}
     residuals = {"Description": "The variance of the GLM's whitened residuals."}
     return [
         *([] if motion is None else write_motion(target, motion_confounds(motion))),
         *target.write_table("conditions.tsv", conditions),
-        *write_map(target.having(stat="variance"), noise, affine, residuals),
-        *write_map(target.having(stat="effect"), volumes, affine, metadata),
+        *write_map(target.having(stat="variance"), run.noise(), affine, residuals),
+        *target.having(stat="effect").write(MAP, save, metadata),
     ]
 
 
@@ -111,7 +112,7 @@ def write_maps(
 ) -> list[Path]:
     """A map for each model, layer and control set. `tables` says where each model's RDMs are."""
     identities = [{**table.settings, **rdms.identity} for table, rdms in zip(tables, models, strict=True)]
-    volumes, written = np.load(maps.file), []
+    written = []
     for index, key in enumerate(maps.keys):
         table, members = at_layer(tables[key.model], key.layer), plan.controls[key.control] if key.control else ()
         controls = {at_layer(tables[n], layer).uri(RDM): identities[n] for n in members for layer in models[n].by_layer}
@@ -120,7 +121,7 @@ def write_maps(
         kind = "partial correlation" if members else "correlation"
         metadata = {"Description": f"Fisher z of the {kind} of neural and model RDMs.", "Conditions": plan.conditions}
         own = own.having(**table.entities, control=key.control, stat="fisherz")
-        written += _write_in_both_spaces(own, Volume(volumes[..., index], affine), metadata, warp, warping)
+        written += _write_in_both_spaces(own, Volume(maps.volumes[index], affine), metadata, warp, warping)
     return written
 
 

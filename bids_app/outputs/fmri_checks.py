@@ -12,8 +12,9 @@ from pipelines.arrays import Floats
 from pipelines.fmri.design import DesignMatrix
 from pipelines.fmri.images import unmask
 from pipelines.fmri.reliability import reliability
+from pipelines.fmri.runs import common_mask
 from pipelines.fmri.workflow import Betas
-from pipelines.graph import Job
+from pipelines.job import Job
 
 DESIGN, RUNS, REFERENCE = "design.tsv", "runs.tsv", "boldref.nii.gz"
 
@@ -27,15 +28,12 @@ def write_reliability(
     affine: Floats,
 ) -> list[Path]:
     """How well the betas of these conditions repeat, by voxel and by run."""
-    files = [np.load(run.file) for run in runs]
-    masks, labels = [file["mask"] for file in files], [np.isin(run.conditions, conditions) for run in runs]
-    mask = np.logical_and.reduce(masks)
-    betas = [file["betas"][kept][:, mask[own]] for file, kept, own in zip(files, labels, masks, strict=True)]
-    by_voxel, by_run = reliability(betas, [tuple(c for c in run.conditions if c in conditions) for run in runs])
+    mask = common_mask([own.run for own in runs])
+    by_voxel, by_run = reliability([own.run.within(mask, conditions) for own in runs], len(conditions), mask.sum())
     columns: Columns = {
         "run": ([str(name.without(*target.entities)) or None for name in names], "The run."),
-        "conditions": ([len(run.conditions) for run in runs], "Its number of conditions."),
-        "voxels": ([own.sum() for own in masks], "The voxels in its mask."),
+        "conditions": ([len(own.run.conditions) for own in runs], "Its number of conditions."),
+        "voxels": ([own.run.mask().sum() for own in runs], "The voxels in its mask."),
         "ar1": ([run.ar1 for run in runs], "Its noise's AR(1) coefficient."),
         "reliability": (by_run, "r between its betas and the mean of the other runs', each centred over conditions."),
     }

@@ -11,7 +11,7 @@ from bids_app.outputs.fmri import write_map
 from bids_app.outputs.writer import Columns, Derivative
 from pipelines.arrays import Floats
 from pipelines.atlas import NEAREST_MM, Atlas
-from pipelines.graph import Job
+from pipelines.job import Job
 
 WORTH_A_NOTE = 0.1
 Maps = dict[tuple[str, str | None], tuple[Floats, str]]

@@ -15,12 +15,12 @@ from bids_app.outputs.writer import Columns, Derivative, sidecar_of
 from pipelines.arrays import Floats
 from pipelines.errors import listing
 from pipelines.fingerprint import digest
-from pipelines.graph import Job
 from pipelines.ieeg.fits import RIDGE
 from pipelines.ieeg.peaks import Peaks
 from pipelines.ieeg.power_workflow import Power
 from pipelines.ieeg.selection import Selection
 from pipelines.ieeg.workflow import Encoding
+from pipelines.job import Job
 from pipelines.language.workflow import Embeddings
 from pipelines.parallel import slices
 
@@ -52,12 +52,12 @@ def write_power(
     if power.incomplete_channels:
         job.tell(f"{target.entities}: left out {listing(power.incomplete_channels)}, for missing values.")
     unit = "z" if line_freq else "n/a"
-    data = np.load(power.file, mmap_mode="r")
+    data = power.samples
 
     def save(header: Path) -> None:
         with warnings.catch_warnings(action="ignore"):  # that the unit is no voltage
             pybv.write_brainvision(
-                data=np.array(data[:, :1]),
+                data=data[:, :1],
                 sfreq=power.sfreq,
                 ch_names=list(power.channels),
                 fname_base=header.stem,
@@ -67,8 +67,8 @@ def write_power(
             )
         # pybv would hold the samples five times over, so it writes the header and they are streamed.
         with header.with_suffix(".eeg").open("wb") as file:
-            for samples in slices(data.shape[1], 4000):
-                file.write(data[:, samples].T.astype("<f4", order="C"))
+            for samples in slices(data.shape[1], 2**14):
+                file.write(data[:, samples].T.astype("<f4", order="C").data)
 
     n = len(power.channels)
     channels = {
@@ -107,7 +107,7 @@ def write_checks(job: Job, target: Derivative, power: Power, onsets_s: Floats) -
         names = np.repeat(power.channels, len(steps))
         return {"name": (names, "The channel."), column: (np.tile(steps, len(power.channels)), description)}
 
-    z = onset_responses(np.load(power.file, "r"), np.load(power.bad_file), power.sfreq, onsets_s, job.threads)
+    z = onset_responses(power.samples, np.load(power.bad_file), power.sfreq, onsets_s, job.threads)
     response = {
         "z": (z.ravel().astype(float).round(2), "Mean power without drifts, in robust SDs of its spread over lags.")
     }

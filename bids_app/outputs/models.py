@@ -16,7 +16,7 @@ from bids_app.outputs.writer import Derivative, save_rows, sidecar_of
 from bids_app.settings import Settings
 from pipelines.arrays import Floats
 from pipelines.fingerprint import digest
-from pipelines.graph import Job
+from pipelines.job import Job
 from pipelines.language.rdms import ModelRdms, varies
 from pipelines.language.workflow import Embeddings
 

@@ -12,7 +12,7 @@ from bids_app.outputs.writer import Derivative
 from pipelines.arrays import Floats
 from pipelines.fmri.group_workflow import Regions
 from pipelines.fmri.questions import Rows, Study
-from pipelines.graph import Job
+from pipelines.job import Job
 
 COLUMNS = {
     "region": "`others` is each participant's region as the others define it; `cluster1` is the largest cluster.",

@@ -15,7 +15,7 @@ from pipelines.fmri.preprocessing.workflow import TEMPLATE, Anatomy, Found, Regi
 from pipelines.fmri.records import Coregistration, Motion
 from pipelines.fmri.transforms import write_matrices
 from pipelines.fmri.warps import Warp
-from pipelines.graph import Job
+from pipelines.job import Job
 
 MASK = "mask.nii.gz"
 

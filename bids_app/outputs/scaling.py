@@ -12,10 +12,10 @@ from bids_app.outputs import scaling_columns as columns
 from bids_app.outputs.ieeg import SELECTION
 from bids_app.outputs.writer import Derivative
 from pipelines.arrays import Bools
-from pipelines.graph import Job
 from pipelines.ieeg.fits import RIDGE
 from pipelines.ieeg.lineup import ALL, BASELINE, Entrant, Lineup
 from pipelines.ieeg.profiles import FIGURES, Profile
+from pipelines.job import Job
 from pipelines.options import ScalingOptions
 
 

@@ -9,7 +9,7 @@ from bids_app.inputs.text import read_json
 from bids_app.outputs.writer import Derivative, sidecar_of
 from pipelines.errors import listing
 from pipelines.fingerprint import content_key, digest
-from pipelines.graph import Job
+from pipelines.job import Job
 from pipelines.language.corpus import Fragment, train
 from pipelines.language.lexicon import entries_for, text_vectors
 from pipelines.language.rdms import ModelRdms, correlation_rdm

@@ -95,11 +95,11 @@ class Derivative:
         return self.write_table(ending, by_name, metadata)
 
 
-def add_writer(graph: Graph, write: Any, target: Derivative, **arguments: Any) -> Step:
+def add_writer(graph: Graph, write: Any, target: Derivative, mem_gb: float = 0.2, /, **arguments: Any) -> Step:
     """Add a step that writes a derivative."""
     kind = write.__name__.removeprefix("write_")
     name = "_".join(filter(None, (str(target.entities), "write", kind)))
-    return graph.add(name, f"{target.entities}: writing {kind}", write, {"target": target, **arguments})
+    return graph.add(name, f"{target.entities}: writing {kind}", write, {"target": target, **arguments}, mem_gb=mem_gb)
 
 
 def sidecar_of(path: Path) -> Path:

@@ -12,6 +12,7 @@ from bids_app.reports.record import Record
 from bids_app.reports.store import Store, read_frame
 from bids_app.settings import OPTIONS, flag
 from pipelines.fmri.group_workflow import HELD_OUT
+from pipelines.options import DISTANCES
 
 REFERENCES = tomllib.loads(files("bids_app.reports").joinpath("templates/references.toml").read_text("utf-8"))
 # The settings that a paper fixes, or that its software does. Their defaults are those values.
@@ -50,6 +51,7 @@ def methods_text(store: Store, record: Record) -> list[str]:
     used = {key: value for own in (fmri, ieeg, *fmri_models.values()) for key, value in own.items()}
     text = TEMPLATES.get_template("methods.md").render(
         fmri=fmri,
+        distances=DISTANCES,
         ieeg=ieeg,
         fmri_models=fmri_models,
         ieeg_models=ieeg_models,

@@ -6,7 +6,8 @@ from bids_app.outputs.writer import write_whole
 from bids_app.reports.record import GROUP, Record
 from bids_app.settings import Settings
 from pipelines.errors import InputError
-from pipelines.graph import Graph, Job
+from pipelines.graph import Graph
+from pipelines.job import Job
 
 
 def stored_pages(settings: Settings) -> list[str]:
@@ -24,7 +25,7 @@ def add_page(graph: Graph, root: Path, name: str, record: Record) -> None:
     """`name` is as in sub-01, or `group`. The step is cached for as long as the sidecars are unchanged."""
     sidecars = tuple(sorted(path for path in (root / name).rglob("*.json") if not path.name.endswith("_figure.json")))
     arguments = {"root": str(root), "name": name, "record": record, "sidecars": sidecars}
-    graph.add(f"{name}_report", f"{name}: report", write_report, arguments, mem_gb=1)
+    graph.add(f"{name}_report", f"{name}: report", write_report, arguments, mem_gb=0.5)
 
 
 def write_report(job: Job, root: str, name: str, record: Record, sidecars: tuple[Path, ...]) -> list[Path]:

@@ -1,149 +1,86 @@
-"""Neural dissimilarities in searchlight spheres.
+"""Neural dissimilarities.
 
-Each distance is d[i, j] = (S[i, i] + S[j, j]) / 2 - S[i, j] for a symmetric similarity S, and each S is
-built from sums over a sphere of products of per-voxel features. A distance is a function that prepares
-those features from the betas, and returns a function that gives the RDMs of some lines of spheres.
+Each distance is d[i, j] = (S[i, i] + S[j, j]) / 2 - S[i, j] for a symmetric similarity S, and each S is built from
+sums over a sphere of products of per-voxel features. A distance is a function here, named as in `options.DISTANCES`.
+From a sample of the voxels, it says what the features are and which kernel sums them.
 """
 
-from collections.abc import Callable
 from functools import partial
-from itertools import combinations
 
 import numpy as np
 
-from pipelines.arrays import Bools, Floats, Indices
-from pipelines.errors import InputError, listing
-from pipelines.fmri.distance_kernels import (
-    SPLITS_A_WALK,
-    Walk,
-    cv_rdms,
-    one_term_rdms,
-    plan_norms,
-    reciprocals,
-    workspace,
-)
+from pipelines.arrays import Floats
+from pipelines.errors import InputError
+from pipelines.fmri.distance_kernels import cv_rdms, one_term_rdms, plan_norms
 from pipelines.fmri.patterns import Patterns
-from pipelines.fmri.spheres import (
-    Grid,
-    pack,
-)
-from pipelines.fmri.splits import half_splits, in_small_steps
-from pipelines.options import SearchlightOptions
-from pipelines.tiles import LANES, TILE, aligned_zeros
-
-Splitter = Callable[[Floats], Bools]
-LineRdms = Callable[[Indices], Floats]
-"""From rows of `Grid.lines` to their spheres' RDMs: (centres, pairs), the upper triangle by rows."""
+from pipelines.fmri.sphere_rdms import Features, Measure
+from pipelines.fmri.splits import expand, half_splits, in_small_steps, plan_walk
+from pipelines.options import DISTANCES, SearchlightOptions
 
 
-def prepare(patterns: Patterns, grid: Grid, options: SearchlightOptions, seed: int, threads: int | None) -> LineRdms:
-    """The function that gives the RDMs of the chosen distance. Pairs that have none hold anything."""
-    if options.distance not in DISTANCES:
-        raise InputError(f'There is no distance "{options.distance}". Choose from {listing(DISTANCES)}.')
-    if len(patterns.betas) < 2 and options.distance != "correlation":
+def measure_of(patterns: Patterns, options: SearchlightOptions, seed: int) -> Measure:
+    """How to compute the chosen distance. Pairs that have none hold anything."""
+    if len(patterns.present) < DISTANCES[options.distance].fewest_runs:
         raise InputError(f'{options.distance} needs two or more runs. With one, use the distance "correlation".')
-    return DISTANCES[options.distance](
-        patterns, grid, partial(half_splits, max_splits=options.max_splits, seed=seed), threads
-    )
+    return globals()[options.distance.replace("-", "_")](patterns.sample(), options, seed)
 
 
-def correlation(patterns: Patterns, grid: Grid, split: Splitter, threads: int | None) -> LineRdms:
+def correlation(sample: Patterns, options: SearchlightOptions, seed: int) -> Measure:
     """1 - Pearson r between the patterns, averaged over runs."""
-    betas = patterns.betas
+    betas = sample.betas()
     offsets = betas.mean(axis=(0, 2), keepdims=True, dtype=np.float64)
 
-    def mean_pattern(voxels: slice) -> Floats:
-        return betas[:, :, voxels].mean(axis=0, keepdims=True, dtype=np.float64) - offsets
+    def mean_pattern(patterns: Patterns) -> Floats:
+        return patterns.betas().mean(axis=0, keepdims=True, dtype=np.float64) - offsets
 
-    features = pack(mean_pattern, betas.shape[2], _precision(betas), threads)
-    return _from_one_term(features, grid, np.zeros((1, 1, 2), np.int64), np.ones((betas.shape[1],) * 2), pearson=True)
+    return _one_term(mean_pattern, _precision(betas), [(0, 0)], np.ones((betas.shape[1],) * 2), pearson=True)
 
 
-def crossnobis(patterns: Patterns, grid: Grid, split: Splitter, threads: int | None) -> LineRdms:
+def crossnobis(sample: Patterns, options: SearchlightOptions, seed: int) -> Measure:
     """The product of two runs' pattern differences over the noise variance, averaged over runs and voxels."""
-    betas, present = patterns.betas, patterns.present.astype(float)
-    n_runs, weights = len(betas), patterns.noise**-0.5
 
-    def runs_and_the_others(voxels: slice) -> Floats:
+    def runs_and_the_others(patterns: Patterns) -> Floats:
         # What all conditions share cancels in their differences, so it goes before it can cost precision.
         # Runs that lack a condition have been centred already, so their zeros stay.
-        runs = betas[:, :, voxels]
-        runs = (runs - runs.mean(axis=1, keepdims=True)) * weights[voxels].astype(runs.dtype)
+        runs = patterns.betas()
+        runs = (runs - runs.mean(axis=1, keepdims=True)) * (patterns.noise**-0.5).astype(runs.dtype)
         return np.concatenate([runs, runs.sum(axis=0) - runs])
 
-    features = pack(runs_and_the_others, len(weights), np.float32, threads)
-    term = np.array([[(run, n_runs + run) for run in range(n_runs)]])
+    present = sample.present.astype(float)
+    pairs = [(run, len(present) + run) for run in range(len(present))]
     pairs_of_runs = present.T @ (present.sum(axis=0) - present)
-    return _from_one_term(features, grid, term, pairs_of_runs / 2, pearson=False)
+    return _one_term(runs_and_the_others, np.float32, pairs, pairs_of_runs / 2, pearson=False)
 
 
-def cv_correlation(patterns: Patterns, grid: Grid, split: Splitter, threads: int | None) -> LineRdms:
-    """Within-condition less between-condition correlation across halves of the runs, averaged over splits.
+def cv_correlation(sample: Patterns, options: SearchlightOptions, seed: int) -> Measure:
+    """Within-condition less between-condition correlation across halves of the runs, averaged over splits."""
+    betas = sample.betas()
+    offsets, dtype = betas.mean(axis=2, keepdims=True, dtype=np.float64), _precision(betas)
+    halves = in_small_steps(half_splits(betas, options.max_splits, seed))
+    expansion = expand(halves)
+    walk, norms = plan_walk(expansion, dtype), plan_norms(expansion.halves, dtype)
 
-    With halves a and b, <a_i, b_j> is (cut + skew) / 2 and <b_i, a_j> is (cut - skew) / 2, where
-
-        cut  = the sum of <r_i, q_j> + <q_i, r_j> over pairs of runs r, q on opposite sides
-        skew = the sum of <r_i, t_j> - <t_i, r_j> over the runs r in a, with t the total of all runs
-
-    So voxels are summed once for each pair of runs, not for each split, and one split's `cut` and `skew`
-    follow from the last one's by adding and subtracting a few of those terms.
-    """
-    betas = patterns.betas
-    n_runs, _, n_voxels = betas.shape
-    offsets = betas.mean(axis=2, keepdims=True)
-    total, minus_total = n_runs, n_runs + 1
-
-    def runs_and_total(voxels: slice) -> Floats:
-        runs = np.subtract(betas[:, :, voxels], offsets, dtype=np.float64)
-        summed = runs.sum(axis=0, keepdims=True)
-        return np.concatenate([runs, summed, -summed])
-
-    features = pack(runs_and_total, n_voxels, _precision(betas), threads)
-    halves = in_small_steps(split(betas))
-    first, second = np.triu_indices(n_runs, 1)
-    terms = [[(r, q), (q, r)] for r, q in combinations(range(n_runs), 2)]
-    terms += [[(r, total), (minus_total, r)] for r in range(n_runs)]
-    members = np.hstack([halves[:, first] != halves[:, second], halves])
-    steps = np.diff(members.astype(features.dtype), axis=0, prepend=features.dtype.type(0))
-    steps[::SPLITS_A_WALK] = members[::SPLITS_A_WALK]
-    at, changed = np.nonzero(steps)
-    bounds = np.searchsorted(2 * at + (changed >= len(first)), np.arange(2 * len(halves) + 1))
-    walk = Walk(np.array(terms), bounds, np.ascontiguousarray(changed), steps[at, changed])
-    norms = plan_norms(np.stack([halves, ~halves], axis=1).reshape(-1, n_runs), features.dtype.type)
+    def sums_of_runs(patterns: Patterns) -> Floats:
+        return np.tensordot(expansion.features, patterns.betas() - offsets, 1)
 
     # A half that lacks a condition adds nothing. The kernel sums twice each C[i, j] and C[j, i] that there is.
-    in_first, in_second = (1.0 * (half @ patterns.present) for half in (halves, ~halves))
-    weights = reciprocals(2 * (in_first.T @ in_second + in_second.T @ in_first), features)
-
-    def rdms(lines: Indices) -> Floats:
-        longest, (_, n_blocks, _, _) = lines[:, 3].max(), features.shape
-        tiles = aligned_zeros((longest * max(len(terms), len(norms.terms)) * TILE,), features.dtype)
-        scales = aligned_zeros((longest, n_blocks, norms.weights.shape[1], LANES), features.dtype)
-        space = workspace(features, lines, weights)
-        cv_rdms(features, grid, lines, walk, norms, tiles, scales, space)
-        return space.rdms
-
-    return rdms
-
-
-DISTANCES = {"cv-correlation": cv_correlation, "correlation": correlation, "crossnobis": crossnobis}
+    in_first, in_second = (1.0 * (half @ sample.present) for half in (halves, ~halves))
+    weights = _reciprocals(2 * (in_first.T @ in_second + in_second.T @ in_first), dtype)
+    return Measure(sums_of_runs, weights, partial(cv_rdms, walk, norms))
 
 
 def _precision(betas: Floats) -> type:
     """Single precision, unless a pattern common to all conditions pushes every correlation close to 1."""
-    sample = betas[:, :, :: max(1, betas.shape[2] // 2000)].astype(np.float64)
-    sample -= sample.mean(axis=2, keepdims=True)
-    common, own = (sample.mean(axis=1) ** 2).mean(axis=0), sample.var(axis=1).mean(axis=0)
+    centred = betas - betas.mean(axis=2, keepdims=True, dtype=np.float64)
+    common, own = (centred.mean(axis=1) ** 2).mean(axis=0), centred.var(axis=1).mean(axis=0)
     return np.float64 if np.mean(common > 100 * own) > 0.01 else np.float32
 
 
-def _from_one_term(features: Floats, grid: Grid, term: Indices, counts: Floats, pearson: bool) -> LineRdms:
-    weights = reciprocals(counts, features)
+def _reciprocals(counts: Floats, dtype: type) -> Floats:
+    """Weights that average over these counts, and are zero where there is nothing to average."""
+    return (1 / np.where(counts > 0, counts, np.inf)).astype(dtype)
 
-    def rdms(lines: Indices) -> Floats:
-        space = workspace(features, lines, weights)
-        tiles = aligned_zeros((len(space.sums) * TILE,), features.dtype)
-        one_term_rdms(features, grid, lines, term, pearson, tiles, space)
-        return space.rdms
 
-    return rdms
+def _one_term(features: Features, dtype: type, pairs: list[tuple[int, int]], counts: Floats, pearson: bool) -> Measure:
+    """S sums the products of these pairs of features, over `counts`: as Pearson's r, or else as a mean over voxels."""
+    return Measure(features, _reciprocals(counts, dtype), partial(one_term_rdms, np.array([pairs]), pearson))

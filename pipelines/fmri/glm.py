@@ -10,6 +10,7 @@ from pipelines.errors import InputError
 from pipelines.fmri.design import DesignMatrix, Events, design_matrix
 from pipelines.options import GlmOptions
 from pipelines.parallel import slices
+from pipelines.stored import Rows
 
 VOXELS_A_BLOCK = 2048
 
@@ -73,7 +74,7 @@ def fill_gaps(confounds: Floats) -> Floats:
     return np.where(known, confounds, confounds.sum(axis=0, where=known) / known.sum(axis=0).clip(1))
 
 
-def fit(bold: Floats, design: DesignMatrix) -> Fit:
+def fit(bold: Rows, design: DesignMatrix) -> Fit:
     """Generalised least squares under one AR(1) coefficient, with the mean of `bold` scaled to 100.
 
     Parameters
@@ -87,20 +88,22 @@ def fit(bold: Floats, design: DesignMatrix) -> Fit:
     blocks = slices(n_voxels, VOXELS_A_BLOCK)
 
     with np.errstate(invalid="ignore", divide="ignore"):
-        means = bold.mean(axis=0, dtype=np.float64)
-        usable = np.isfinite(means) & (bold.max(axis=0) > bold.min(axis=0))
-        if not usable.any():
-            raise InputError("No voxel is finite and changes over time.")
+        means, squares, lag1 = np.empty((3, n_voxels))
+        usable = np.empty(n_voxels, bool)
 
-        def centred(voxels: slice) -> Floats:
-            return (bold[:, voxels] - means[voxels].astype(np.result_type(bold, np.float32))).astype(np.float32)
+        def centred(data: Floats, voxels: slice) -> Floats:
+            return (data - means[voxels].astype(np.result_type(data, np.float32))).astype(np.float32, copy=False)
 
-        squares, lag1 = np.empty((2, n_voxels))
         for voxels in blocks:
-            residuals = centred(voxels)
+            data = bold[:, voxels]
+            means[voxels] = data.mean(axis=0, dtype=np.float64)
+            usable[voxels] = np.isfinite(means[voxels]) & (data.max(axis=0) > data.min(axis=0))
+            residuals = centred(data, voxels)
             residuals -= single @ (single.T @ residuals)
             squares[voxels] = np.einsum("tv,tv->v", residuals, residuals)
             lag1[voxels] = np.einsum("tv,tv->v", residuals[1:], residuals[:-1]) / squares[voxels]
+        if not usable.any():
+            raise InputError("No voxel is finite and changes over time.")
         noisy = usable & (squares > 0)
         ar1 = _unbiased_ar1(lag1[noisy].mean(), basis) if noisy.any() else 0.0
 
@@ -116,7 +119,7 @@ def fit(bold: Floats, design: DesignMatrix) -> Fit:
         to_betas, whitened = (scale * to_betas).astype(np.float32), orthogonal.astype(np.float32)
         betas, noise = np.empty((n_conditions, n_voxels), np.float32), np.empty(n_voxels, np.float32)
         for voxels in blocks:
-            data = centred(voxels)
+            data = centred(bold[:, voxels], voxels)
             betas[:, voxels] = to_betas @ data
             data[1:] -= np.float32(ar1) * data[:-1]
             data[0] *= whitener[0, 0]
@@ -139,9 +142,11 @@ def _unbiased_ar1(observed: float, basis: Floats) -> float:
     return float(np.interp(observed, np.maximum.accumulate(lagged / plain), candidates))
 
 
-def implicit_mask(bold: Floats) -> Bools:
+def implicit_mask(bold: Rows) -> Bools:
     """SPM's mask for images that come with none: voxels whose mean is over 0.8 of the head's."""
-    means = np.nan_to_num(bold.mean(axis=0))
-    if means.mean() <= np.nan_to_num(bold[:, :: max(1, len(means) // 1000)].std(axis=0)).mean():
-        return np.ones(len(means), bool)  # centred data show no head
+    n_volumes, n_voxels = bold.shape
+    means = np.nan_to_num(np.concatenate([bold[:, voxels].mean(axis=0) for voxels in slices(n_voxels, VOXELS_A_BLOCK)]))
+    sample = np.array([bold[volume, :: max(1, n_voxels // 1000)] for volume in range(n_volumes)])
+    if means.mean() <= np.nan_to_num(sample.std(axis=0)).mean():
+        return np.ones(n_voxels, bool)  # centred data show no head
     return means > 0.8 * means[means > means.mean() / 8].mean()

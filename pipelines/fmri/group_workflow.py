@@ -1,8 +1,10 @@
 """The group level's fMRI steps. They read the participants' derivatives."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -13,10 +15,10 @@ from pipelines.errors import InputError
 from pipelines.fmri.images import read_grid, read_on_grid, read_series, unmask, write_image
 from pipelines.fmri.patterns import Patterns
 from pipelines.fmri.questions import Rows, Score, Study
+from pipelines.fmri.runs import RunBetas, join_runs
 from pipelines.fmri.volumes import Volume, VoxelGrid
 from pipelines.fmri.warps import Warp
-from pipelines.fmri.workflow import RunEstimates, join_runs
-from pipelines.graph import Job
+from pipelines.job import Job
 from pipelines.options import ClusterOptions, RegionOptions, SearchlightOptions, TfceOptions
 
 HELD_OUT = "others"
@@ -43,13 +45,16 @@ class Participant:
     seed: int
     warp: Warp | None  # None if the betas lie in the template
 
-    def patterns(self) -> tuple[Patterns, Bools, VoxelGrid]:
-        """The betas, their mask and their grid."""
+    @contextmanager
+    def patterns(self, job: Job) -> Iterator[tuple[Patterns, Bools, VoxelGrid]]:
+        """The betas, unpacked for the time being; their mask; and their grid."""
         grid, runs = read_grid(self.runs[0].betas), []
-        for run in self.runs:
-            mask = np.isfinite(noise := read_on_grid(run.noise, grid))
-            runs.append(RunEstimates(mask, run.conditions, read_series(run.betas, mask), noise[mask]))
-        return *join_runs(runs, self.conditions), grid
+        with TemporaryDirectory(dir=job.folder) as folder:
+            for index, run in enumerate(self.runs):
+                noise = read_on_grid(run.noise, grid)
+                betas = read_series(run.betas, np.isfinite(noise))
+                runs.append(RunBetas.stored(Path(folder, str(index)), run.conditions, betas, noise))
+            yield *join_runs(runs, self.conditions), grid
 
     def own_voxels(self, region: Volume, grid: VoxelGrid) -> Bools:
         """A region of the template, on the grid of the betas."""
@@ -71,10 +76,10 @@ def restricted_maps(job: Job, participant: Participant, study: Study, scores: tu
     from pipelines.fmri.comparison import Comparison
     from pipelines.fmri.searchlight import Spheres
 
-    (patterns, mask, grid), options = participant.patterns(), participant.options
-    tests = list(map(study.among(participant.conditions).as_test, scores))
-    comparison = Comparison(tests, options.correlation, patterns.pairs(options.distance))
-    maps = Spheres(mask, options, participant.seed, job.threads, job.progress).map(comparison, patterns)
+    tests, options = list(map(study.among(participant.conditions).as_test, scores)), participant.options
+    with participant.patterns(job) as (patterns, mask, grid):
+        comparison = Comparison(tests, options.correlation, patterns.pairs(options.distance))
+        maps = Spheres(mask, options, participant.seed, job.threads, job.progress).map(comparison, patterns)
     files = {score: job.folder / f"{index}.nii.gz" for index, score in enumerate(scores)}
     for file, values in zip(files.values(), maps.T, strict=True):
         own = Volume(unmask(values, mask), grid.affine)
@@ -172,14 +177,12 @@ def measure_regions(job: Job, participant: Participant, regions: Regions, grid: 
     masks, n = np.load(regions.file)["masks"], len(study.conditions)
     rdms, voxels = np.full((len(masks), n, n), np.nan, np.float32), np.zeros(len(masks), int)
     if len(masks):
-        patterns, mask, own_grid = participant.patterns()
         places = [study.conditions.index(condition) for condition in participant.conditions]
-        for index, region in enumerate(masks):
-            inside = participant.own_voxels(Volume(region, grid.affine), own_grid)[mask]
-            rdms[index][np.ix_(places, places)] = rdm_of(
-                patterns.of_voxels(inside), participant.options, participant.seed
-            )
-            voxels[index] = inside.sum()
+        with participant.patterns(job) as (patterns, mask, own_grid):
+            for index, region in enumerate(masks):
+                inside = participant.own_voxels(Volume(region, grid.affine), own_grid)[mask]
+                rdm = rdm_of(patterns.of_voxels(inside), participant.options, participant.seed)
+                rdms[index][np.ix_(places, places)], voxels[index] = rdm, inside.sum()
     np.savez(file := job.folder / "rdms.npz", rdms=rdms, voxels=voxels)
     return file
 

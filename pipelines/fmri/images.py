@@ -9,6 +9,7 @@ from typing import IO, Any
 import nibabel as nib
 import numpy as np
 from isal import igzip, isal_zlib
+from nibabel.volumeutils import apply_read_scaling
 
 from pipelines.arrays import Bools, Floats, Indices
 from pipelines.errors import InputError
@@ -40,19 +41,21 @@ def read_mask(path: Path) -> Bools:
     return read_volume(path).values > 0.5
 
 
-def read_series(path: Path, mask: Bools) -> Floats:
-    """The mask's voxels, in C order, as (volumes, voxels). One volume is in memory at a time."""
-    stored = nib.load(path).dataobj
-    places: Indices = np.ravel_multi_index(np.nonzero(mask), mask.shape, order="F")
-    series = np.empty((stored.shape[3], len(places)), np.float32)
+def read_series(path: Path, mask: Bools, out: Any = None) -> Floats:
+    """The mask's voxels, in C order, as (volumes, voxels). One volume is in memory at a time, beside `out`."""
+    stored, places = nib.load(path).dataobj, _places(mask)
+    series = np.empty((stored.shape[3], len(places)), np.float32) if out is None else out
     with _reading(path), _open(path, "rb") as file:
         file.read(stored.offset)
-        for volume in series:
-            volume[:] = np.frombuffer(file.read(mask.size * stored.dtype.itemsize), stored.dtype, mask.size)[places]
-    if (stored.slope, stored.inter) != (1, 0):
-        series *= stored.slope
-        series += stored.inter
+        for index in range(len(series)):
+            volume = np.frombuffer(file.read(mask.size * stored.dtype.itemsize), stored.dtype, mask.size)[places]
+            series[index] = apply_read_scaling(volume, stored.slope, stored.inter)
     return series
+
+
+def _places(mask: Bools) -> Indices:
+    """Where the mask's voxels lie in a stored volume."""
+    return np.ravel_multi_index(np.nonzero(mask), mask.shape, order="F")
 
 
 def read_run(path: Path) -> tuple[Floats, Floats]:
@@ -67,7 +70,7 @@ def read_run(path: Path) -> tuple[Floats, Floats]:
 def unmask(values: Floats, mask: Bools) -> Floats:
     """From (..., voxels) to (x, y, z, ...), with NaN outside the mask."""
     volumes = np.full((*values.shape[:-1], mask.size), np.nan, np.float32)
-    volumes[..., np.ravel_multi_index(np.nonzero(mask), mask.shape, order="F")] = values
+    volumes[..., _places(mask)] = values
     return volumes.T.reshape((*mask.shape, *values.shape[:-1]), order="F")
 
 
@@ -77,6 +80,19 @@ def write_image(path: Path, data: Any, affine: Floats) -> None:
     image.header.set_xyzt_units("mm")
     with _open(path, "wb") as file:
         file.write(image.to_bytes())
+
+
+def write_series(path: Path, series: Floats, mask: Bools, affine: Floats) -> None:
+    """Save (volumes, voxels) with NaN outside the mask. One volume is in memory at a time."""
+    header = nib.Nifti1Image(np.broadcast_to(np.float32(0), (*mask.shape, len(series))), affine).header
+    header.set_xyzt_units("mm")
+    header.set_slope_inter(1, 0)
+    volume, places = np.full(mask.size, np.nan, np.float32), _places(mask)
+    with _open(path, "wb") as file:
+        header.write_to(file)
+        for values in series:
+            volume[places] = values
+            file.write(volume.data)
 
 
 def read_volume(path: Path) -> Volume:

@@ -6,11 +6,13 @@ import numpy as np
 
 from pipelines.arrays import Bools, Floats
 from pipelines.fmri.comparison import Comparison, Test, triangle
-from pipelines.fmri.distances import prepare
+from pipelines.fmri.distances import measure_of
 from pipelines.fmri.patterns import Patterns, from_array
 from pipelines.fmri.searchlight import as_tests
+from pipelines.fmri.sphere_rdms import SphereRdms
 from pipelines.fmri.spheres import one_sphere
 from pipelines.options import Correlation, Distance, SearchlightOptions
+from pipelines.parallel import Workers
 
 
 def region_rdm(
@@ -23,12 +25,14 @@ def region_rdm(
 def rdm_of(patterns: Patterns, options: SearchlightOptions, seed: int) -> Floats:
     """The RDM of all the voxels, NaN for pairs that have no distance."""
     pairs = patterns.pairs(options.distance)
-    usable = patterns.usable_voxels() if len(patterns.noise) else np.zeros(0, bool)
-    rdm = np.zeros(pairs.shape)
-    if not usable.any():
+    patterns, rdm = patterns.of_voxels(patterns.usable_voxels(1)), np.zeros(pairs.shape)
+    if not (n_voxels := len(patterns.voxels)):
         return rdm + np.nan
-    grid = one_sphere(int(usable.sum()))
-    rdm[np.triu_indices(len(rdm), 1)] = prepare(patterns.of_voxels(usable), grid, options, seed, 1)(grid.lines)[0]
+    grid = one_sphere(n_voxels)
+    source = SphereRdms(patterns, measure_of(patterns, options, seed), grid, n_voxels, 1)
+    with Workers(1) as workers:
+        source.load(n_voxels, workers)
+    rdm[np.triu_indices(len(rdm), 1)] = source(grid.lines)[0]
     return np.where(pairs, rdm + rdm.T, np.nan)
 
 

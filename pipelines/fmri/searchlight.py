@@ -5,17 +5,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pipelines.arrays import Bools, Floats
+from pipelines.arrays import Bools, Floats, Indices
 from pipelines.errors import InputError
 from pipelines.fmri.comparison import Comparison, Test, fisher_z, triangle
-from pipelines.fmri.distances import prepare
+from pipelines.fmri.distances import measure_of
 from pipelines.fmri.patterns import Patterns, from_array
-from pipelines.fmri.spheres import make_grid
+from pipelines.fmri.sphere_rdms import SphereRdms
+from pipelines.fmri.spheres import make_grid, stages
 from pipelines.options import Correlation, Distance, SearchlightOptions
-from pipelines.parallel import Progress, map_blocks
+from pipelines.parallel import Progress, Workers, part, slices
 
-LONGEST_LINE = 32
-RDM_VALUES_A_BLOCK = 2**19
+# Each is cut down where many conditions would take the arrays past these numbers of values.
+LONGEST_LINE, VALUES_A_LINE = 64, 2**24
+SPHERES_A_BLOCK, VALUES_A_BLOCK = 256, 2**20
+BETAS_A_STAGE = 2**23
 
 
 def searchlight(
@@ -96,17 +99,39 @@ class Spheres:
                 f"The radius cannot be negative, and the mask must be 3-D with one true voxel for each of the betas' "
                 f"{n_voxels}; it has shape {mask.shape} and {mask.sum()} true voxels."
             )
-        mask[mask] = usable = np.logical_and.reduce([one.usable_voxels() for one in patterns])
+        mask[mask] = usable = np.logical_and.reduce([one.usable_voxels(self.threads) for one in patterns])
         if not usable.any():
             raise InputError("No voxel has betas that are finite and vary.")
-        grid = make_grid(mask, self.options.radius, LONGEST_LINE)
-        rdms = [prepare(one.of_voxels(usable), grid, self.options, self.seed, self.threads) for one in patterns]
-        spheres_a_block = np.clip(RDM_VALUES_A_BLOCK * 2 // patterns[0].present.shape[1] ** 2, 1, 256)
-        blocks = np.split(grid.lines, np.flatnonzero(np.diff(np.cumsum(grid.lines[:, 3]) // spheres_a_block)) + 1)
-        scores = map_blocks(lambda lines: score(*(of(lines) for of in rdms)), blocks, self.threads, self.progress)
-        result = np.full((n_voxels, scores[0].shape[1]), np.nan, np.float32)
-        result[usable] = np.concatenate(scores)
+        scores = self._scores(mask, score, [one.of_voxels(usable) for one in patterns])
+        result = np.full((n_voxels, scores.shape[1]), np.nan, np.float32)
+        result[usable] = scores
         return result
+
+    def _scores(self, mask: Bools, score: Callable[..., Floats], patterns: list[Patterns]) -> Floats:
+        """A stage at a time, so that only the features of a slab of the brain are in memory."""
+        n_values = patterns[0].present.shape[1] ** 2
+        longest = int(np.clip(VALUES_A_LINE // n_values, 4, LONGEST_LINE))
+        a_block = int(np.clip(VALUES_A_BLOCK // n_values, 1, SPHERES_A_BLOCK))
+        grid = make_grid(mask, self.options.radius, longest)
+        slabs = stages(grid, max(1, BETAS_A_STAGE // patterns[0].present.size))
+        capacity = max(voxels.stop - voxels.start for _, voxels in slabs)
+        sources = [
+            SphereRdms(one, measure_of(one, self.options, self.seed), grid, capacity, a_block + longest)
+            for one in patterns
+        ]
+
+        def score_lines(lines: Indices) -> Floats:
+            rdms = [source(lines) for source in sources]
+            return np.concatenate([score(*(own[some] for own in rdms)) for some in slices(len(rdms[0]), a_block)])
+
+        scores = []
+        with Workers(self.threads) as workers:
+            for index, (lines, voxels) in enumerate(slabs):
+                for source in sources:
+                    source.load(voxels.stop, workers)
+                blocks = np.split(lines, np.flatnonzero(np.diff(np.cumsum(lines[:, 3]) // a_block)) + 1)
+                scores += workers.map(score_lines, blocks, part(self.progress, index, len(slabs)))
+        return np.concatenate(scores)
 
     def noise_ceiling(self, patterns: Patterns) -> Floats:
         """The Fisher z that a true model could reach in each sphere, from the RDMs of odd and of even repeats.

@@ -10,7 +10,7 @@ from pipelines.errors import InputError
 from pipelines.fmri.records import Coregistration, Normalisation
 from pipelines.fmri.transforms import Field, carried, read_chain, read_field, write_field
 from pipelines.fmri.volumes import Volume, VoxelGrid
-from pipelines.graph import Job
+from pipelines.job import Job
 
 MNI_BOX_MM = np.array([[-84.0, -120, -78], [84, 90, 96]])  # holds the brain of every adult MNI template
 ROUND_TRIP_MM = 2.0

@@ -1,6 +1,7 @@
 """The participant level's fMRI steps. Each passes its arrays on as files in its own folder."""
 
 from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import compress
 from math import prod
@@ -9,58 +10,70 @@ from typing import Any
 
 import numpy as np
 
-from pipelines.arrays import GB, Bools, Floats
+from pipelines.arrays import GB, Bools
 from pipelines.errors import InputError
 from pipelines.fmri import glm
 from pipelines.fmri.design import with_confounds
 from pipelines.fmri.images import read_mask, read_run, read_series, read_volume, unmask
-from pipelines.fmri.patterns import Patterns, from_runs
 from pipelines.fmri.preprocessing.confounds import chosen_confounds
 from pipelines.fmri.records import Coregistration, Motion, Series
+from pipelines.fmri.runs import RunBetas, join_runs
 from pipelines.fmri.volumes import moved
-from pipelines.graph import Graph, Job, Step
+from pipelines.graph import Graph, Step
+from pipelines.job import Job
 from pipelines.language.rdms import ModelRdms
 from pipelines.options import SearchlightOptions
+from pipelines.stored import Rows, StoredArray
 
 
 @dataclass(frozen=True)
 class Betas:
-    """One run's GLM. The file holds `mask`, `betas` (conditions, voxels) and `noise` (voxels)."""
+    """One run's GLM."""
 
-    file: Path
-    conditions: tuple[str, ...]
+    run: RunBetas
     ar1: float
     scale: float
 
 
+def betas_gb(series: Series) -> float:
+    """The memory of a step that holds one run's betas, if the brain fills half of the image."""
+    return 0.1 + 2 * prod(series.grid.shape) * len(series.design.conditions) / GB
+
+
 def add_glm(graph: Graph, name: str, series: Series, motion: Step | None, coregistration: Step | None) -> Step:
     """A step that gives `Betas`. A raw run comes with the steps that give its `Motion` and `Coregistration`."""
-    mem_gb = 0.3 + (12 if motion or series.to_run is not None else 6) * prod(series.shape) / GB
+    run_gb = 4 * prod(series.shape) / GB
+    mem_gb = 0.2 + 2 * betas_gb(series) + (3 * run_gb if motion or series.to_run is not None else 0)
     arguments = {"series": series, "motion": motion, "coregistration": coregistration}
-    return graph.add(f"{name}_glm", f"{name}: betas", _estimate, arguments, mem_gb=mem_gb)
+    wanted_gb = run_gb * (0.6 if series.mask else 1.6)
+    return graph.add(f"{name}_glm", f"{name}: betas", _estimate, arguments, mem_gb=mem_gb, faster_with_gb=wanted_gb)
 
 
 def _estimate(job: Job, series: Series, motion: Motion | None, coregistration: Coregistration | None) -> Betas:
     mask_file, design = coregistration.mask if coregistration else series.mask, series.design
-    bold, mask = _read(series, mask_file, motion)
-    if not mask_file:
-        bright = glm.implicit_mask(bold)
-        mask, bold = bright.reshape(mask.shape), bold[:, bright]
     if motion and (columns := chosen_confounds(motion, series.motion_confounds)):
         design = with_confounds(design, glm.fill_gaps(np.column_stack(columns)))
-    fit = glm.fit(bold, design)
-    usable = np.isfinite(fit.noise)
-    mask[mask] = usable
-    np.savez(file := job.folder / "betas.npz", mask=mask, betas=fit.betas[:, usable], noise=fit.noise[usable])
-    return Betas(file, series.design.conditions, fit.ar1, fit.scale)
+    with ExitStack() as scratch:
+        bold, mask = _read(job, scratch, series, mask_file, motion)
+        if not mask_file:
+            everything, bright = bold, glm.implicit_mask(bold)
+            bold, mask = scratch.enter_context(job.scratch((len(bold), bright.sum()))), bright.reshape(mask.shape)
+            for volume in range(len(bold)):
+                bold[volume] = everything[volume][bright]
+        fit = glm.fit(bold, design)
+    betas = fit.betas.compress(np.isfinite(fit.noise), axis=1)
+    run = RunBetas.stored(job.folder / "betas", design.conditions, betas, unmask(fit.noise, mask))
+    return Betas(run, fit.ar1, fit.scale)
 
 
-def _read(series: Series, mask_file: Path | None, motion: Motion | None) -> tuple[Floats, Bools]:
+def _read(
+    job: Job, scratch: ExitStack, series: Series, mask_file: Path | None, motion: Motion | None
+) -> tuple[Rows, Bools]:
     """The run within its mask, on the grid of the betas. A volume that lies elsewhere is interpolated, once."""
     everywhere = np.ones(series.grid.shape, bool)
     if not motion and series.to_run is None:
         mask = read_mask(mask_file) if mask_file else everywhere
-        return read_series(series.bold, mask), mask
+        return read_series(series.bold, mask, scratch.enter_context(job.scratch((series.shape[3], mask.sum())))), mask
     from pipelines.fmri.preprocessing.realignment import Run
 
     positions = series.grid.positions()
@@ -69,34 +82,6 @@ def _read(series: Series, mask_file: Path | None, motion: Motion | None) -> tupl
     mask = read_volume(mask_file).holds(positions) if mask_file else everywhere
     matrices = motion.matrices if motion else [np.eye(4)] * series.shape[3]
     return Run(*read_run(series.bold)).resampled(matrices, positions[mask]), mask
-
-
-@dataclass(frozen=True)
-class RunEstimates:
-    """One run's GLM, in its own mask."""
-
-    mask: Bools
-    conditions: tuple[str, ...]
-    betas: Floats
-    noise: Floats
-
-
-def join_runs(runs: list[RunEstimates], conditions: tuple[str, ...]) -> tuple[Patterns, Bools]:
-    """The patterns and their mask: the voxels that all runs have. Conditions are matched by label."""
-    mask = np.logical_and.reduce([run.mask for run in runs])
-    if not mask.any():
-        raise InputError("The runs' masks have no voxel in common.")
-    numbered, noise = [], np.mean([run.noise[mask[run.mask]] for run in runs], axis=0)
-    while runs:  # frees each run as it goes
-        run = runs.pop(0)
-        rows = [row for row, condition in enumerate(run.conditions) if condition in conditions]
-        numbers = np.array([conditions.index(run.conditions[row]) for row in rows], int)
-        numbered.append((numbers, run.betas[rows].compress(mask[run.mask], axis=1)))
-    return from_runs(numbered, len(conditions), noise), mask
-
-
-def _load(runs: list[Betas], conditions: tuple[str, ...]) -> tuple[Patterns, Bools]:
-    return join_runs([RunEstimates(conditions=run.conditions, **np.load(run.file)) for run in runs], conditions)
 
 
 @dataclass(frozen=True)
@@ -110,9 +95,9 @@ class MapKey:
 
 @dataclass(frozen=True)
 class Maps:
-    """Searchlight maps. The file holds Fisher z as (x, y, z, maps)."""
+    """Searchlight maps."""
 
-    file: Path
+    volumes: StoredArray  # Fisher z as (maps, x, y, z)
     keys: tuple[MapKey, ...]
 
 
@@ -126,18 +111,20 @@ class MapPlan:
     controls: Mapping[str, tuple[int, ...]]  # each set's members, with all their layers
 
 
-def _add(graph: Graph, name: str, kind: str, function: Any, n_betas: int, arguments: dict[str, Any]) -> Step:
-    return graph.add(f"{name}_{kind}", f"{name}: {kind}", function, arguments, graph.nprocs, 0.5 + 8 * n_betas / GB)
+def searchlight_gb(shape: tuple[int, ...], n_betas: int, n_conditions: int, radius: float, threads: int) -> float:
+    """The features of a slab, each thread's line of RDMs, and the maps. `n_betas` counts a voxel's, in all runs."""
+    slab = 0.75 * min(shape[0], 2 * radius + 2) * prod(shape[1:3]) * 8 * n_betas
+    return 0.2 + (slab + threads * 12 * min(64 * n_conditions**2, max(2**24, 4 * n_conditions**2))) / GB
 
 
-def add_searchlight(graph: Graph, name: str, n_betas: int, **arguments: Any) -> Step:
-    """A step that gives `Maps`, from the arguments of `_search`. `n_betas` counts the runs' values."""
-    return _add(graph, name, "searchlight", _search, n_betas, arguments)
+def add_searchlight(graph: Graph, name: str, mem_gb: float, **arguments: Any) -> Step:
+    """A step that gives `Maps`, from the arguments of `_search`."""
+    return graph.add(f"{name}_searchlight", f"{name}: searchlight", _search, arguments, graph.nprocs, mem_gb)
 
 
-def add_noise_ceiling(graph: Graph, name: str, n_betas: int, **arguments: Any) -> Step:
+def add_noise_ceiling(graph: Graph, name: str, mem_gb: float, **arguments: Any) -> Step:
     """A step that gives the file of a map, from the arguments of `_ceiling`."""
-    return _add(graph, name, "ceiling", _ceiling, n_betas, arguments)
+    return graph.add(f"{name}_ceiling", f"{name}: ceiling", _ceiling, arguments, graph.nprocs, mem_gb)
 
 
 def _search(
@@ -154,20 +141,22 @@ def _search(
         for layer, rdm in rdms[n].items()
         for control in (None, *(name for name, own in plan.controls.items() if n not in own))
     }
-    patterns, mask = _load(runs, plan.conditions)
+    patterns, mask = join_runs([own.run for own in runs], plan.conditions)
     comparison = Comparison(list(tests.values()), options.correlation, patterns.pairs(options.distance))
     possible = comparison.possible
     if not possible.any():
         raise InputError("No model has distances that differ between these conditions.")
     maps = Spheres(mask, options, seed, job.threads, job.progress).map(comparison, patterns)
-    np.save(file := job.folder / "maps.npy", unmask(maps.T[possible], mask))
-    return Maps(file, tuple(compress(tests, possible)))
+    volumes = StoredArray.empty(job.folder / "maps.f32", (int(possible.sum()), *mask.shape))
+    for index, values in enumerate(compress(maps.T, possible)):
+        volumes[index] = unmask(values, mask)
+    return Maps(volumes, tuple(compress(tests, possible)))
 
 
 def _ceiling(job: Job, runs: list[Betas], conditions: tuple[str, ...], options: SearchlightOptions, seed: int) -> Path:
     from pipelines.fmri.searchlight import Spheres
 
-    patterns, mask = _load(runs, conditions)
+    patterns, mask = join_runs([own.run for own in runs], conditions)
     ceiling = Spheres(mask, options, seed, job.threads, job.progress).noise_ceiling(patterns)
     np.save(file := job.folder / "ceiling.npy", unmask(ceiling, mask))
     return file

@@ -4,7 +4,9 @@ import numpy as np
 from scipy import fft, ndimage
 
 from pipelines.arrays import Bools, Floats, Indices
-from pipelines.ieeg.lags import window_means
+from pipelines.ieeg.lags import channel_means
+from pipelines.parallel import map_blocks
+from pipelines.stored import Rows
 
 SEGMENTS = 100
 REACH_S, STEP_S, SLOWEST_S = 20.0, 0.05, 3.0
@@ -28,7 +30,7 @@ def line_noise_db(spectra: Floats, line_freq: float) -> Floats:
     return 10 * np.log10(np.maximum(excess / np.median(spectra[:, at]), 0.01))
 
 
-def onset_responses(power: Floats, bad: Bools, sfreq: float, onsets_s: Floats, threads: int | None = None) -> Floats:
+def onset_responses(power: Rows, bad: Bools, sfreq: float, onsets_s: Floats, threads: int | None = None) -> Floats:
     """The mean power at `ONSET_LAGS_S` from the words, without drifts, as (channels, lags).
 
     The unit is the channel's robust SD over all those lags, so a channel that ignores the words stays within about 4.
@@ -36,13 +38,18 @@ def onset_responses(power: Floats, bad: Bools, sfreq: float, onsets_s: Floats, t
     width = max(1, round(2 * STEP_S * sfreq))
     starts: Indices = (np.arange(0, len(bad) / sfreq, STEP_S) * sfreq - width / 2 + 1).astype(int)
     starts = starts.clip(0, len(bad) - width)
-    series = window_means(power, starts[None], width, threads)[0]
-    series -= ndimage.uniform_filter1d(series, round(SLOWEST_S / STEP_S), axis=1)
-    series[:, bad[starts]] = 0
     reach, steps = len(ONSET_LAGS_S) // 2, np.round(onsets_s[np.isfinite(onsets_s)] / STEP_S).astype(int)
     # Words just outside the recording count too: a shifted transcript puts them there.
     train = np.bincount(steps[(steps >= -reach) & (steps < len(starts) + reach)] + reach).astype(np.float32)
     n = fft.next_fast_len(len(starts) + 4 * reach, real=True)
-    sums = fft.irfft(fft.rfft(series, n) * fft.rfft(train, n).conj(), n)[:, np.arange(-2 * reach, 1)]
+    of_train = fft.rfft(train, n).conj()
+
+    def one_channel(channel: int) -> Floats:
+        series = channel_means(power[channel], starts, width)
+        series -= ndimage.uniform_filter1d(series, round(SLOWEST_S / STEP_S))
+        series[bad[starts]] = 0
+        return fft.irfft(fft.rfft(series, n) * of_train, n)[np.arange(-2 * reach, 1)]
+
+    sums = np.array(map_blocks(one_channel, range(len(power)), threads))
     sums -= np.median(sums, axis=1, keepdims=True)
     return sums / (1.4826 * np.median(np.abs(sums), axis=1, keepdims=True)).clip(1e-30)

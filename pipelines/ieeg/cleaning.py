@@ -10,6 +10,7 @@ from scipy.interpolate import PchipInterpolator
 from pipelines.arrays import Bools, Floats, Indices
 from pipelines.options import CleaningOptions
 from pipelines.parallel import map_blocks
+from pipelines.stored import Rows
 
 # MNE's default notch: a stop band of this share of its frequency, between transitions of this width.
 NOTCH_WIDTH = 1 / 200
@@ -30,7 +31,7 @@ def clean_channel(voltage: Floats, sfreq: float, options: CleaningOptions) -> tu
     if not known.any() or voltage.max(where=known, initial=-np.inf) == voltage.min(where=known, initial=np.inf):
         return np.zeros(-(-len(voltage) * factor.numerator // factor.denominator), np.float32), 0.0
     voltage = _bridge(voltage, ~known)
-    voltage = (voltage - voltage.mean()).astype(np.float32)
+    voltage = (voltage - voltage.mean()).astype(np.float32, copy=False)
     if factor < 1:
         voltage = signal.resample_poly(voltage, factor.numerator, factor.denominator, padtype="edge")
     voltage = _detrend(voltage)
@@ -77,23 +78,25 @@ def _bridge(voltage: Floats, gaps: Bools) -> Floats:
     return filled
 
 
-def subtract_common_average(data: Floats, kinds: Sequence[str]) -> None:
+def subtract_common_average(data: Rows, kinds: Sequence[str]) -> None:
     """Re-reference (channels, samples) in place, within each kind of channel. A lone channel is left alone."""
     for kind in set(kinds):
-        members = np.array(kinds) == kind
-        if members.sum() > 1:
-            average = (members / members.sum()).astype(data.dtype) @ data
-            for channel in np.flatnonzero(members):
-                data[channel] -= average
+        if len(members := [channel for channel, own in enumerate(kinds) if own == kind]) > 1:
+            average = np.zeros(data.shape[1])
+            for channel in members:
+                average += data[channel]
+            average = (average / len(members)).astype(data[0].dtype)
+            for channel in members:
+                data[channel] = data[channel] - average
 
 
-def notch(data: Floats, sfreq: float, line_freq: float, threads: int | None = None) -> None:
+def notch(data: Rows, sfreq: float, line_freq: float, threads: int | None = None) -> None:
     """Remove the line frequency and its harmonics from (channels, samples) in place, with no phase shift."""
     harmonics = np.arange(line_freq, sfreq / 2, line_freq)
     half_widths = (harmonics * NOTCH_WIDTH + NOTCH_TRANSITION_HZ) / 2
     edges = np.column_stack([harmonics - half_widths, harmonics + half_widths]).ravel()
     length = round(3.3 * sfreq / NOTCH_TRANSITION_HZ) | 1
-    taps = signal.firwin(length, edges[edges < sfreq / 2], fs=sfreq, scale=False).astype(data.dtype)
+    taps = signal.firwin(length, edges[edges < sfreq / 2], fs=sfreq, scale=False).astype(data[0].dtype)
 
     def filter_channel(channel: int) -> None:
         padded = np.pad(data[channel], length // 2, mode="reflect", reflect_type="odd")

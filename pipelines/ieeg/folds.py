@@ -10,10 +10,12 @@ components c = U'y, and the test words' kernel in that basis. There are two ways
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from math import ceil
 
 import numpy as np
-from array_api_compat import array_namespace
+from array_api_compat import array_namespace, device
 
+from pipelines.arrays import GB
 from pipelines.devices import Array, is_on_gpu
 from pipelines.errors import InputError
 from pipelines.parallel import map_blocks
@@ -33,6 +35,18 @@ def fold_slices(n_words: int, folds: int) -> list[slice]:
             f"There must be two or more folds, of {FEWEST_WORDS_A_FOLD} or more words."
         )
     return [slice(int(fold[0]), int(fold[-1]) + 1) for fold in np.array_split(np.arange(n_words), folds)]
+
+
+def is_primal(n_words: int, n_dimensions: int, n_folds: int) -> bool:
+    """Which form features of this shape take."""
+    return n_dimensions < WIDEST_PRIMAL * (n_words - ceil(n_words / n_folds))
+
+
+def folds_gb(n_words: int, n_dimensions: int, n_folds: int) -> tuple[float, float]:
+    """The memory that `Folds` keeps, with the features, and what each thread needs while they are made."""
+    rank = n_dimensions if is_primal(n_words, n_dimensions, n_folds) else n_words
+    kept = 4 * (2 * n_words * n_dimensions + n_words * rank + n_folds * rank**2) + 8 * rank**2
+    return kept / GB, max(40 * rank**2, 12 * n_words * n_dimensions) / GB
 
 
 @dataclass(frozen=True)
@@ -58,19 +72,20 @@ class Folds:
         if not xp.all(xp.isfinite(features)):
             raise InputError("The features hold values that are not finite.")
         self.n_words, tests = features.shape[0], fold_slices(features.shape[0], n_folds)
-        x = xp.astype(features, xp.float64)
-        x -= xp.mean(x, axis=0)
-        spread = xp.sqrt(xp.einsum("wd,wd->d", x, x) / self.n_words)
-        x /= xp.where(spread > 0, spread, 1.0)
+        # A first column of ones makes X'X and X'Y carry the sums that centring needs.
+        inputs = xp.ones((self.n_words, 1 + features.shape[1]), dtype=xp.float32, device=device(features))
+        mean = xp.sum(features, axis=0, dtype=xp.float64) / self.n_words
+        spread = xp.sqrt(sum(xp.sum((features[test] - mean) ** 2, axis=0) for test in tests) / self.n_words)
+        for test in tests:
+            inputs[test, 1:] = (features[test] - mean) / xp.where(spread > 0, spread, 1.0)
 
-        self._inputs: Array = None
-        if x.shape[1] < WIDEST_PRIMAL * (self.n_words - tests[0].stop):
-            # A first column of ones makes X'X and X'Y carry the sums that centring needs.
-            x = xp.concat([xp.ones_like(x[:, :1]), x], axis=1)
-            self._inputs, decompose = xp.astype(x, xp.float32), _primal_form(x, weights)
+        threads = 1 if is_on_gpu(inputs) else threads
+        self._inputs: Array = inputs if is_primal(self.n_words, features.shape[1], n_folds) else None
+        if self._inputs is None:
+            decompose = _kernel_form(inputs[:, 1:], tests, weights)
         else:
-            decompose = _kernel_form(x, weights)
-        self.each = map_blocks(decompose, tests, 1 if is_on_gpu(x) else threads)
+            decompose = _primal_form(inputs, tests, weights)
+        self.each = map_blocks(decompose, tests, threads)
 
     def components(self, y: Array) -> Iterator[Array]:
         """Each fold's c as (targets, components), for y of (words, targets)."""
@@ -96,11 +111,17 @@ def _scales(variance: Array, weights: Array) -> Array:
     return weights * xp.where(varies, xp.clip(variance, min=NEGLIGIBLE) ** -0.5, 0.0)
 
 
-def _primal_form(x: Array, weights: Array) -> Callable[[slice], Fold]:
-    xp, whole = array_namespace(x), x.T @ x
+def _primal_form(x: Array, tests: list[slice], weights: Array) -> Callable[[slice], Fold]:
+    xp = array_namespace(x)
+
+    def gram_of(test: slice) -> Array:
+        rows = xp.astype(x[test], xp.float64)
+        return rows.T @ rows
+
+    whole = sum(map(gram_of, tests))
 
     def decompose(test: slice) -> Fold:
-        gram = whole - x[test].T @ x[test]
+        gram = whole - gram_of(test)
         n, mean = gram[0, 0], gram[0, 1:] / gram[0, 0]
         covariance = gram[1:, 1:] - n * mean[:, None] * mean
         scale = _scales(xp.linalg.diagonal(covariance) / n, weights)
@@ -108,24 +129,26 @@ def _primal_form(x: Array, weights: Array) -> Callable[[slice], Fold]:
         kept = eigenvalues > NEGLIGIBLE * eigenvalues[-1]
         project = vectors[:, kept] * scale[:, None] / xp.sqrt(eigenvalues := eigenvalues[kept])
         project = xp.astype(xp.concat([-mean[None] @ project, project]), xp.float32)
-        centred = xp.astype(x[test] - xp.mean(x[test], axis=0), xp.float32)
+        centred = x[test] - xp.mean(x[test], axis=0)
         return Fold(test, eigenvalues, project, centred @ project * xp.astype(eigenvalues, xp.float32))
 
     return decompose
 
 
-def _kernel_form(x: Array, weights: Array) -> Callable[[slice], Fold]:
+def _kernel_form(x: Array, tests: list[slice], weights: Array) -> Callable[[slice], Fold]:
     xp = array_namespace(x)
-    sums, squares = xp.sum(x, axis=0), xp.einsum("wd,wd->d", x, x)
+    moments = {
+        test.start: xp.stack([xp.sum(xp.astype(x[test], xp.float64) ** p, axis=0) for p in (1, 2)]) for test in tests
+    }
 
     def kernels(test: slice) -> tuple[Array, Array]:
         n = x.shape[0] - x[test].shape[0]
-        mean = (sums - xp.sum(x[test], axis=0)) / n
-        scale = _scales((squares - xp.sum(x[test] ** 2, axis=0)) / n - mean**2, weights)
-        training = xp.concat([x[: test.start], x[test.stop :]])
+        mean, square = (sum(moments.values()) - moments[test.start]) / n
+        scale = _scales(square - mean**2, weights)
+        training = xp.astype(xp.concat([x[: test.start], x[test.stop :]]), xp.float64)
         training -= mean
         training *= scale
-        return training @ training.T, (x[test] - xp.mean(x[test], axis=0)) * scale @ training.T
+        return training @ training.T, (x[test] - moments[test.start][0] / x[test].shape[0]) * scale @ training.T
 
     def decompose(test: slice) -> Fold:
         within, across = kernels(test)

@@ -5,6 +5,7 @@ import numpy as np
 from pipelines.arrays import Bools, Floats, Indices
 from pipelines.options import LagOptions
 from pipelines.parallel import map_blocks
+from pipelines.stored import Rows
 
 
 def lag_times(options: LagOptions) -> Floats:
@@ -30,7 +31,7 @@ def usable_words(onsets_s: Floats, bad: Bools, sfreq: float, options: LagOptions
     return timed & (first >= 0) & (stop <= len(bad)) & clear
 
 
-def window_means(power: Floats | list[Floats], starts: Indices, width: int, threads: int | None = None) -> Floats:
+def window_means(power: Rows, starts: Indices, width: int, threads: int | None = None) -> Floats:
     """Mean power in each window.
 
     Parameters
@@ -45,15 +46,21 @@ def window_means(power: Floats | list[Floats], starts: Indices, width: int, thre
     means = np.empty((len(starts), len(power), starts.shape[1]), np.float32)
 
     def one_channel(channel: int) -> None:
-        before = np.concatenate([[0], np.cumsum(power[channel], dtype=np.float64)])
-        means[:, channel] = (before[starts + width] - before[starts]) / width
+        means[:, channel] = channel_means(power[channel], starts, width)
 
     map_blocks(one_channel, range(len(power)), threads)
     return means
 
 
-def standardised(means: Floats, over: int | tuple[int, ...]) -> Floats:
-    """One run's power as z-scores, in place. Joined runs' own levels would else be predicted from their texts."""
-    means -= means.mean(axis=over, keepdims=True, dtype=np.float64)
-    means /= means.std(axis=over, keepdims=True).clip(1e-30)
+def channel_means(samples: Floats, starts: Indices, width: int) -> Floats:
+    """The same for one channel, in the shape of `starts`."""
+    before = np.zeros(len(samples) + 1)
+    np.cumsum(samples, dtype=np.float64, out=before[1:])
+    return ((before[starts + width] - before[starts]) / width).astype(np.float32)
+
+
+def standardised(means: Floats) -> Floats:
+    """One electrode's power in one run as z-scores, in place, lest joined runs' levels follow their texts."""
+    means -= means.mean(dtype=np.float64)
+    means /= means.std().clip(1e-30)
     return means

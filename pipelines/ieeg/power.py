@@ -8,6 +8,7 @@ from pipelines.arrays import Floats, Indices
 from pipelines.errors import InputError
 from pipelines.options import PowerOptions
 from pipelines.parallel import Progress, map_blocks
+from pipelines.stored import Rows
 from pipelines.tiles import LANES, ROWS, TILE, aligned_zeros, column, fill, kernel, load, row, store
 
 SAMPLES_A_BLOCK = 32 * TILE
@@ -20,7 +21,6 @@ def high_frequency_power(
     line_freq: float = 60,
     options: PowerOptions = PowerOptions(),
     *,
-    out: Floats | None = None,
     threads: int | None = None,
     progress: Progress | None = None,
 ) -> Floats:
@@ -30,8 +30,6 @@ def high_frequency_power(
     ----------
     data : (n_channels, n_samples)
         Cleaned voltage, in any unit.
-    out : (n_channels, n_samples)
-        Where to put the result. It may be `data`.
 
     Returns
     -------
@@ -41,13 +39,26 @@ def high_frequency_power(
     data = np.asarray(data)
     if data.ndim != 2:
         raise InputError(f"data must be (channels, samples), not {data.shape}.")
+    measure_power(data, result := np.empty(data.shape, np.float32), sfreq, line_freq, options, threads, progress)
+    return result
+
+
+def measure_power(
+    data: Rows,
+    result: Rows,
+    sfreq: float,
+    line_freq: float,
+    options: PowerOptions,
+    threads: int | None,
+    progress: Progress | None,
+) -> None:
+    """`high_frequency_power` into `result`, which may be `data`."""
     frequencies = wavelet_frequencies(sfreq, line_freq, options)
     even, odd, reaches = _wavelets(frequencies, sfreq, options.wavelet_cycles)
     window = np.hamming(max(1, round(options.smoothing_s * sfreq)))
     smoother = (np.convolve(window, window) / window.sum() ** 2).astype(np.float32)
     n_samples, reach = data.shape[1], reaches.max()
     n_blocks = -(-n_samples // SAMPLES_A_BLOCK)
-    result = np.empty(data.shape, np.float32) if out is None else out
     own = threading.local()
 
     def one_channel(channel: int) -> None:
@@ -55,10 +66,11 @@ def high_frequency_power(
             own.logs = aligned_zeros((n_blocks, len(reaches) * ROWS, SAMPLES_A_BLOCK), np.float32)
             own.padded = aligned_zeros((n_blocks * SAMPLES_A_BLOCK + 2 * reach,), np.float32)
         logs, voltage = own.logs[:, : len(frequencies)], own.padded[reach : reach + n_samples]
-        np.subtract(data[channel], data[channel].mean(), out=voltage, casting="same_kind")
+        recorded = data[channel]
+        np.subtract(recorded, recorded.mean(), out=voltage, casting="same_kind")
         extent = max(voltage.max(), -voltage.min())
-        if not data[channel].max() > data[channel].min() or not np.isfinite(extent):
-            result[channel] = np.nan
+        if not recorded.max() > recorded.min() or not np.isfinite(extent):
+            result[channel] = np.full(n_samples, np.nan)
             return
         voltage /= extent  # keeps the squares within single precision, whatever the unit
 
@@ -76,7 +88,6 @@ def high_frequency_power(
         result[channel] = _convolve(np.pad(average, len(window) - 1, "reflect", reflect_type="odd"), smoother)
 
     map_blocks(one_channel, range(len(data)), threads, progress)
-    return result
 
 
 def wavelet_frequencies(sfreq: float, line_freq: float, options: PowerOptions) -> Floats:

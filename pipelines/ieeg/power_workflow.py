@@ -1,7 +1,8 @@
-"""The step that takes a recording to HFBB power."""
+"""The step that takes a recording to HFBB power. The samples stay on disk, and each thread holds one channel."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
 from math import ceil
 from pathlib import Path
 
@@ -9,15 +10,14 @@ import numpy as np
 
 from pipelines.arrays import GB, Floats, Indices
 from pipelines.errors import InputError
-from pipelines.graph import Graph, Job, Step
+from pipelines.graph import Graph, Step
 from pipelines.ieeg.records import Recording
-from pipelines.options import (
-    CleaningOptions,
-    PowerOptions,
-)
+from pipelines.job import Job
+from pipelines.options import CleaningOptions, PowerOptions
 from pipelines.parallel import map_blocks, part, slices
+from pipelines.stored import StoredArray
 
-SAMPLES_A_READ = 2**25
+VALUES_A_READ = 2**22
 # A gap costs every electrode the words whose lags touch it. A channel whose own cost this share is dropped.
 GAP_COST_S, MOST_LOST = 4, 0.05
 
@@ -26,7 +26,7 @@ GAP_COST_S, MOST_LOST = 4, 0.05
 class Power:
     """One run's HFBB power."""
 
-    file: Path  # (channels, samples)
+    samples: StoredArray  # (channels, samples)
     bad_file: Path  # (samples,) true where the recording is marked bad or has no value
     sfreq: float
     channels: tuple[str, ...]
@@ -37,85 +37,137 @@ class Power:
     spectra: Floats | None = None  # (2, channels, hertz from 1 up): before and after cleaning, in V² per hertz
 
 
+@dataclass(frozen=True)
+class _Channel:
+    """What is noted of a channel that is not flat."""
+
+    gaps: Indices  # its samples that have no value
+    spike_share: float = np.nan
+    spectrum: Floats | None = None
+
+
 def add_power(graph: Graph, name: str, recording: Recording, cleaning: CleaningOptions, band: PowerOptions) -> Step:
     """A step that gives `Power`."""
-    if not recording.line_freq:
-        mem_gb = 0.8 + 8 * recording.n_samples * len(recording.channels) / GB
-        return graph.add(f"{name}_power", f"{name}: reading power", _take_power, {"recording": recording}, 1, mem_gb)
-    arguments = {"recording": recording, "cleaning": cleaning, "band": band}
-    n_samples = recording.n_samples * min(1, cleaning.resample_hz / recording.sfreq)
-    mem_gb = 0.8 + n_samples * (4 * len(recording.channels) + 150 * graph.nprocs) / GB
-    return graph.add(f"{name}_power", f"{name}: HFBB power", _measure_power, arguments, graph.nprocs, mem_gb)
+    a_thread = _gb_a_thread(recording, cleaning)
+    return graph.add(
+        f"{name}_power",
+        f"{name}: HFBB power" if recording.line_freq else f"{name}: reading power",
+        _measure_power if recording.line_freq else _take_power,
+        {"recording": recording, "cleaning": cleaning} | ({"band": band} if recording.line_freq else {}),
+        graph.nprocs,
+        mem_gb=0.3 + a_thread,
+        faster_with_gb=(graph.nprocs - 1) * a_thread,
+    )
+
+
+def _gb_a_thread(recording: Recording, cleaning: CleaningOptions) -> float:
+    """A channel's power at every frequency, or else its cleaning at the recorded rate."""
+    return recording.n_samples * max(130 * min(1, cleaning.resample_hz / recording.sfreq), 30) / GB
 
 
 def _measure_power(job: Job, recording: Recording, cleaning: CleaningOptions, band: PowerOptions) -> Power:
     from pipelines.ieeg.checks import spectrum
     from pipelines.ieeg.cleaning import clean_channel, notch, resampling, subtract_common_average
-    from pipelines.ieeg.power import high_frequency_power
+    from pipelines.ieeg.power import measure_power
 
     assert recording.line_freq
-    factor = resampling(recording.sfreq, cleaning)
-    sfreq, n_samples = recording.sfreq * factor, ceil(recording.n_samples * factor)
-    data = np.empty((len(recording.channels), n_samples), np.float32)
-    gaps, spike_shares, before, highest_hz = dict[int, Indices](), [], [], int(sfreq / 2) - 1
-    for block in slices(len(data), max(job.threads, SAMPLES_A_READ // recording.n_samples)):
-        voltages = list(recording.read(block))
-        cleaned = map_blocks(partial(clean_channel, sfreq=recording.sfreq, options=cleaning), voltages, job.threads)
-        for channel, (voltage, (clean, spike_share)) in enumerate(zip(voltages, cleaned, strict=True), block.start):
-            if clean.any():
-                data[len(gaps)], gaps[channel] = clean, np.flatnonzero(~np.isfinite(voltage))
-                spike_shares.append(spike_share)
-                before.append(spectrum(voltage, recording.sfreq, highest_hz))
-        job.progress(block.stop / len(data) / 2)
-    rows = _complete(recording, gaps)
-    data = data[: len(rows)] if len(rows) == len(gaps) else data[rows]
-    subtract_common_average(data, tuple(np.take(recording.kinds, [*gaps])[rows]))
-    notch(data, sfreq, recording.line_freq, job.threads)
-    spectra = np.array([np.array(before)[rows], [spectrum(channel, float(sfreq), highest_hz) for channel in data]])
-    high_frequency_power(
-        data, sfreq, recording.line_freq, band, out=data, threads=job.threads, progress=part(job.progress, 1, 2)
+    factor, threads = (
+        resampling(recording.sfreq, cleaning),
+        job.threads_within_memory(_gb_a_thread(recording, cleaning)),
     )
-    return replace(
-        _stored(job, recording, data, float(factor), gaps, rows, np.take(spike_shares, rows)), spectra=spectra
-    )
+    sfreq = recording.sfreq * factor
+    highest_hz = int(sfreq / 2) - 1
+
+    def clean(voltage: Floats) -> tuple[Floats, _Channel | None]:
+        cleaned, spike_share = clean_channel(voltage, recording.sfreq, cleaning)
+        noted = _Channel(_gaps(voltage), spike_share, spectrum(voltage, recording.sfreq, highest_hz))
+        return cleaned, noted if cleaned.any() else None
+
+    power, kept = _read(job, recording, float(factor), clean, threads)
+    data = power.samples
+    subtract_common_average(data, power.kinds)
+    notch(data, sfreq, recording.line_freq, threads)
+    after = map_blocks(lambda channel: spectrum(data[channel], sfreq, highest_hz), range(len(data)), threads)
+    measure_power(data, data, sfreq, recording.line_freq, band, threads, part(job.progress, 1, 2))
+    return replace(power, spectra=np.array([[channel.spectrum for channel in kept], after]))
 
 
-def _take_power(job: Job, recording: Recording) -> Power:
+def _take_power(job: Job, recording: Recording, cleaning: CleaningOptions) -> Power:
     """Power that is already computed. Values that are not finite mark bad stretches."""
-    data = np.empty((len(recording.channels), recording.n_samples), np.float32)
-    for block in slices(len(data), max(1, SAMPLES_A_READ // recording.n_samples)):
-        data[block] = recording.read(block)
-    gaps = dict[int, Indices]()
-    for channel, row in enumerate(data):
-        if (known := row[np.isfinite(row)]).size and np.ptp(known):
-            gaps[channel] = np.flatnonzero(~np.isfinite(row))
-            row[gaps[channel]] = known.mean()
-    rows = _complete(recording, gaps)
-    return _stored(job, recording, data[np.take([*gaps], rows)], 1, gaps, rows, np.full(len(rows), np.nan))
+
+    def fill(power: Floats) -> tuple[Floats, _Channel | None]:
+        if not (known := power[np.isfinite(power)]).size or not np.ptp(known):
+            return power, None
+        return np.where(np.isfinite(power), power, known.mean()), _Channel(_gaps(power))
+
+    return _read(job, recording, 1, fill, job.threads_within_memory(_gb_a_thread(recording, cleaning)))[0]
 
 
-def _complete(recording: Recording, gaps: dict[int, Indices]) -> Indices:
-    """`gaps` has the missing samples of each channel that is not flat. Returns the places in it of those to keep."""
-    if not gaps:
-        raise InputError("Every channel is flat.")
-    stretch = GAP_COST_S * recording.sfreq
-    lost = np.array([len(np.unique(own // stretch)) for own in gaps.values()]) * stretch / recording.n_samples
-    return np.flatnonzero(lost <= np.median(lost) + MOST_LOST)
+def _gaps(samples: Floats) -> Indices:
+    return np.flatnonzero(~np.isfinite(samples)).astype(np.uint32)
 
 
-def _stored(
-    job: Job, recording: Recording, data: Floats, factor: float, gaps: dict[int, Indices], rows: Indices, spikes: Floats
-) -> Power:
-    """`data` holds those `rows` of the channels in `gaps`, at `factor` times the recording's rate."""
+def _read(
+    job: Job,
+    recording: Recording,
+    factor: float,
+    prepare: Callable[[Floats], tuple[Floats, _Channel | None]],
+    threads: int,
+) -> tuple[Power, list[_Channel]]:
+    """Prepare each channel, which takes it to `factor` times its rate, and keep those that are of use."""
     from pipelines.ieeg.cleaning import covered
 
+    n_channels, n_samples = len(recording.channels), ceil(recording.n_samples * factor - 1e-6)
+    data = StoredArray.empty(job.folder / "power.f32", (n_channels, n_samples))
+    with _by_channel(recording, data) as recorded:
+
+        def one_channel(channel: int) -> _Channel | None:
+            data[channel], noted = prepare(recorded[channel])
+            return noted
+
+        found = map_blocks(one_channel, range(n_channels), threads, part(job.progress, 0, 2))
+    varying = {channel: noted for channel, noted in enumerate(found) if noted}
+    kept = _complete(recording, varying)
+    for row, channel in enumerate(kept):
+        if row != channel:
+            data[row] = data[channel]
+
     starts, stops = np.ceil(recording.bad_spans_s.T * recording.sfreq * factor).astype(int)
-    bad, kept = covered(starts, np.maximum(stops, starts + 1), data.shape[1]), np.take([*gaps], rows)
-    for channel in kept:
-        bad[(gaps[channel] * factor).astype(int)] = True
-    np.save(file := job.folder / "power.npy", data)
+    bad = covered(starts, np.maximum(stops, starts + 1), n_samples)
+    for noted in kept.values():
+        bad[(noted.gaps * factor).astype(int)] = True
     np.save(bad_file := job.folder / "bad.npy", bad)
-    channels, kinds = (tuple(of[channel] for channel in kept) for of in (recording.channels, recording.kinds))
-    flat = tuple(name for channel, name in enumerate(recording.channels) if channel not in gaps)
-    incomplete = tuple(name for name in recording.channels if name not in channels + flat)
-    return Power(file, bad_file, recording.sfreq * factor, channels, kinds, flat, incomplete, tuple(spikes))
+    names = recording.channels
+    return Power(
+        replace(data, shape=(len(kept), n_samples)),
+        bad_file,
+        recording.sfreq * factor,
+        channels=tuple(names[channel] for channel in kept),
+        kinds=tuple(recording.kinds[channel] for channel in kept),
+        flat_channels=tuple(name for channel, name in enumerate(names) if channel not in varying),
+        incomplete_channels=tuple(names[channel] for channel in varying if channel not in kept),
+        spike_shares=tuple(noted.spike_share for noted in kept.values()),
+    ), list(kept.values())
+
+
+@contextmanager
+def _by_channel(recording: Recording, data: StoredArray) -> Iterator[StoredArray]:
+    """The recording in `data` if it fits, or else beside it. Files interleave their channels, so they are read once."""
+    shape, file = (len(recording.channels), recording.n_samples), data.file.with_stem("recorded")
+    recorded = data if shape == data.shape else StoredArray.empty(file, shape)
+    try:
+        for samples in slices(shape[1], VALUES_A_READ // shape[0]):
+            recorded[0 : shape[0], samples] = recording.read(samples)
+        yield recorded
+    finally:
+        file.unlink(missing_ok=True)
+
+
+def _complete(recording: Recording, channels: dict[int, _Channel]) -> dict[int, _Channel]:
+    """Those whose gaps cost few more words than the others'."""
+    if not channels:
+        raise InputError("Every channel is flat.")
+    stretch = GAP_COST_S * recording.sfreq
+    lost = {n: len(np.unique(own.gaps // stretch)) * stretch / recording.n_samples for n, own in channels.items()}
+    most = np.median(list(lost.values())) + MOST_LOST
+    return {number: channel for number, channel in channels.items() if lost[number] <= most}

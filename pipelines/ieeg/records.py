@@ -25,8 +25,8 @@ class Recording(Protocol):
     def bad_spans_s(self) -> Floats:
         """(n, 2): the start and end of each stretch that is marked bad."""
 
-    def read(self, channels: slice) -> Floats:
-        """The voltage of some of the channels, as (channels, samples)."""
+    def read(self, samples: slice) -> Floats:
+        """The voltage at some of the samples, as (channels, samples)."""
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,9 @@ plain GCV mistakes for signal, so it penalises too little. Here S has the target
 timescale. On white noise the two agree.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from array_api_compat import array_namespace, device, is_array_api_obj
@@ -26,8 +27,12 @@ from pipelines.ieeg.timescales import energies, haar_details, n_octaves, with_re
 from pipelines.options import RidgeOptions
 from pipelines.parallel import Progress, map_blocks, slices
 
-TARGETS_A_BLOCK, TARGETS_A_GPU_BLOCK = 512, 2**15
+TARGETS_A_BLOCK, VALUES_A_BLOCK, VALUES_A_GPU_BLOCK = 512, 2**23, 2**28
 TIE = 1e-5  # GCV scores this close differ by rounding
+
+
+Targets = Sequence[Callable[[], Array]]
+"""Blocks of (words, targets), each made when it is needed."""
 
 
 @dataclass(frozen=True)
@@ -67,31 +72,45 @@ def encode(
         Pearson r.
     """
     features, targets = (x if is_array_api_obj(x) else np.asarray(x) for x in (features, targets))
-    options = replace(RidgeOptions(), folds=folds)
-    return cross_validate(features, targets, options, [components], threads=threads)[0].r
-
-
-def cross_validate(
-    features: Array,
-    targets: Array,
-    options: RidgeOptions = RidgeOptions(),
-    components: Sequence[int | None] = (None,),
-    *,
-    weights: Array = 1.0,
-    threads: int | None = None,
-    progress: Progress | None = None,
-) -> list[Scores]:
-    """Like `encode`, for each of `components` in one pass, and with each fold's own estimate of its fit."""
-    xp = array_namespace(features, targets)
     if features.ndim != 2 or targets.ndim != 2 or features.shape[0] != targets.shape[0]:
         raise InputError(
             "features must be (words, dimensions) and targets (words, targets); "
             f"they are {tuple(features.shape)} and {tuple(targets.shape)}."
         )
-    if any(n is not None and n < 1 for n in components):
+    if components is not None and components < 1:
         raise InputError("components must be 1 or more.")
-    threads, size = (1, TARGETS_A_GPU_BLOCK) if is_on_gpu(targets) else (threads, TARGETS_A_BLOCK)
-    folds = Folds(features, options.folds, weights, threads)
+    return cross_validate(features, in_blocks(targets), RidgeOptions(folds=folds), [components], threads=threads)[0].r
+
+
+def block_size(n_words: int, on_gpu: bool) -> int:
+    """How many targets to fit at once."""
+    return max(1, VALUES_A_GPU_BLOCK // n_words if on_gpu else min(TARGETS_A_BLOCK, VALUES_A_BLOCK // n_words))
+
+
+def in_blocks(targets: Array) -> Targets:
+    """From (words, targets)."""
+    blocks = slices(targets.shape[1], block_size(max(1, targets.shape[0]), is_on_gpu(targets)))
+    return [partial(targets.__getitem__, (slice(None), block)) for block in blocks]
+
+
+def cross_validate(
+    features: Array,
+    targets: Targets,
+    options: RidgeOptions = RidgeOptions(),
+    components: Sequence[int | None] = (None,),
+    *,
+    weights: Array = 1.0,
+    threads: int | None = None,
+    decomposing: int | None = None,
+    progress: Progress | None = None,
+) -> list[Scores]:
+    """Like `encode`, for each of `components` in one pass, and with each fold's own estimate of its fit.
+
+    `decomposing` is the number of folds to decompose at once, if memory allows fewer than `threads`.
+    """
+    xp = array_namespace(features)
+    threads, decomposing = (1, 1) if is_on_gpu(features) else (threads, decomposing or threads)
+    folds = Folds(features, options.folds, weights, decomposing)
     tests = [fold.test for fold in folds.each]
     octaves = n_octaves(tests[-1].stop - tests[-1].start)
     penalties = np.geomspace(options.min_penalty, options.max_penalty, options.penalties)
@@ -104,11 +123,11 @@ def cross_validate(
         ways = [(fold.leading(n), np.zeros(1)) if n else (slice(None), penalties) for n in components]
         return [_Fit(fold, kept, own, inside[kept], sizes) for kept, own in ways]
 
-    fits = map_blocks(prepare, folds.each, threads)
+    fits = map_blocks(prepare, folds.each, decomposing)
 
-    def score_block(block: slice) -> Array:
-        y = targets[:, block] - targets[:1, block]  # exactly zero for a constant target
-        y = xp.astype(y, xp.float32, copy=False)
+    def score_block(block: Callable[[], Array]) -> Array:
+        y = block()
+        y = xp.astype(y - y[:1], xp.float32, copy=False)  # exactly zero for a constant target
         y -= xp.mean(y, axis=0)
         squares = [energies([y[test], *haar_details(y[test], octaves)]) for test in tests]
         all_squares, scores = sum(squares), []
@@ -120,7 +139,7 @@ def cross_validate(
                 scores.append(xp.stack([fit.score(c, total, by_timescale, y_test) for fit in own_fits]))
         return xp.stack(scores, axis=2)
 
-    blocks = map_blocks(score_block, slices(targets.shape[1], size), threads, progress)
+    blocks = map_blocks(score_block, targets, threads, progress)
     return [Scores(*scores) for scores in xp.concat(blocks, axis=3)]
 
 

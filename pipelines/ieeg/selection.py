@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 from scipy import sparse
@@ -14,6 +15,7 @@ from pipelines.ieeg.surrogates import PhaseNull
 from pipelines.options import ELECTRODE_PERMUTATIONS, LagOptions, RidgeOptions, SelectionOptions
 from pipelines.parallel import Progress, part
 from pipelines.stats.one_sample import fdr
+from pipelines.stored import Rows
 
 FEWEST_PERMUTATIONS = 100
 
@@ -43,7 +45,7 @@ class Sampled:
     @classmethod
     def of(
         cls,
-        power: Floats | list[Floats],
+        power: Rows,
         sfreq: float,
         onsets_s: Floats,
         usable: Bools,
@@ -56,16 +58,20 @@ class Sampled:
         used = np.unique(steps[usable[timed]])
         at_lag_zero = LagOptions(max_lag_s=0, window_s=options.window_s)
         starts, width = window_starts(used * options.lag_step_s, sfreq, at_lag_zero)
-        series = window_means(power, starts.T.clip(0, len(power[0]) - width), width, threads)[0]
+        series = window_means(power, starts.T.clip(0, power.shape[1] - width), width, threads)[0]
         word, lag = np.nonzero(np.isin(steps, used))
         trains = sparse.csr_array(
             (np.ones(len(lag)), (np.searchsorted(used, steps[word, lag]), lag)), (len(used), n_lags)
         )
-        return cls(standardised(series, 1), np.searchsorted(used, steps[usable[timed], 0]), trains)
+        for own in series:
+            standardised(own)
+        return cls(series, np.searchsorted(used, steps[usable[timed], 0]), trains)
 
     @classmethod
     def joined(cls, runs: Sequence["Sampled"]) -> "Sampled":
         """The runs end to end."""
+        if len(runs) == 1:
+            return runs[0]
         starts = np.cumsum([0, *(run.series.shape[1] for run in runs)])
         firsts = np.concatenate([run.firsts + start for run, start in zip(runs, starts, strict=False)])
         return cls(np.hstack([run.series for run in runs]), firsts, sparse.vstack([run.trains for run in runs], "csr"))
@@ -73,9 +79,10 @@ class Sampled:
     def beyond_timing(self, electrodes: Bools) -> Floats:
         """What is left of these electrodes' series after least squares on the train of onsets at every lag."""
         design = sparse.hstack([self.trains, np.ones((self.trains.shape[0], 1))], "csr")
-        series = self.series[electrodes].T
-        response = np.linalg.lstsq((design.T @ design).toarray(), design.T @ series)[0]
-        return (series - design @ response).T
+        series, solve = self.series[electrodes], np.linalg.pinv((design.T @ design).toarray(), 1e-13, hermitian=True)
+        for own in series:
+            own -= design @ (solve @ (design.T @ own))
+        return series
 
 
 def check_permutations(permutations: int) -> None:
@@ -119,11 +126,13 @@ def select_electrodes(
             "power must be (electrodes, samples), onsets_s (words,) and vectors (words, dimensions); "
             f"they are {power.shape}, {onsets_s.shape} and {vectors.shape}."
         )
-    missing = ~np.isfinite(power)
-    usable = usable_words(onsets_s, missing.max(axis=0), sfreq, lags)
+    missing = np.logical_or.reduce([~np.isfinite(channel) for channel in power])
+    usable = usable_words(onsets_s, missing, sfreq, lags)
     if not usable.any():
         raise InputError("No word's lags lie within the power. Onsets must be in seconds.")
-    sampled = Sampled.of(np.where(missing, 0, power), sfreq, onsets_s, usable, lags, threads)
+    sampled = Sampled.of(
+        np.where(missing, 0, power) if missing.any() else power, sfreq, onsets_s, usable, lags, threads
+    )
     return select(sampled, on_device(vectors[usable], device), permutations, seed, folds, options, threads)
 
 
@@ -136,10 +145,13 @@ def select(
     options: SelectionOptions,
     threads: int | None = None,
     progress: Progress | None = None,
+    folder: Path | None = None,
 ) -> Selection:
     """`select_electrodes` on sampled power, with the work done where the usable words' `vectors` are."""
     check_permutations(permutations)
-    null = PhaseNull(vectors, sampled.firsts, sampled.trains.shape[1], folds, options.selection_components, threads)
+    null = PhaseNull(
+        vectors, sampled.firsts, sampled.trains.shape[1], folds, options.selection_components, threads, folder
+    )
 
     def test(series: Floats, progress: Progress | None) -> tuple[Floats, Floats, Indices]:
         """The first round's peaks with the recorded one first, p, and the number of surrogates."""

@@ -15,9 +15,11 @@ member of its first family: it is then one surrogate among the others, and its r
 whatever their dependence. Each further series has new phases at every frequency.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import count
 from math import ceil
+from pathlib import Path
 
 import numpy as np
 from array_api_compat import array_namespace, device
@@ -44,10 +46,19 @@ class PhaseNull:
         Their library and device are where the work is done.
     firsts : (n_words,)
         The sample of each word's first lag, in series that have one sample a lag.
+    folder
+        Where to keep the folds' spectra, if not in memory.
     """
 
     def __init__(
-        self, vectors: Array, firsts: Indices, n_lags: int, n_folds: int, components: int, threads: int | None = None
+        self,
+        vectors: Array,
+        firsts: Indices,
+        n_lags: int,
+        n_folds: int,
+        components: int,
+        threads: int | None = None,
+        folder: Path | None = None,
     ) -> None:
         self._xp, self._device, self._n_lags = array_namespace(vectors), device(vectors), n_lags
         self._threads, samples = (1, SAMPLES_A_GPU_BLOCK) if is_on_gpu(vectors) else (threads, SAMPLES_A_BLOCK)
@@ -57,12 +68,15 @@ class PhaseNull:
         self._families, self.length = self._period // n_lags, self._copies * self._period
         self._block = max(1, samples // self.length)
 
-        def spectra(at: Indices, weights: Floats) -> Array:
-            trains = np.zeros((self.length, weights.shape[1]), np.float32)
-            np.add.at(trains, at, weights)
-            return self._xp.conj(self._xp.fft.rfft(self._moved(trains.T.copy())))
+        def spectra(at: Indices, weights: Floats) -> Callable[[], Array]:
+            trains = np.array([np.bincount(at, own, self.length) for own in weights.T], np.float32)
+            found = self._xp.conj(self._xp.fft.rfft(self._moved(trains)))
+            if folder is None:
+                return lambda: found
+            np.save(file := folder / f"{next(numbers)}.npy", on_host(found))
+            return lambda: self._moved(np.load(file))
 
-        folds, self._folds = Folds(vectors, n_folds, threads=threads), []
+        folds, self._folds, numbers = Folds(vectors, n_folds, threads=threads), [], count()
         for fold in folds.each:
             # In these bases the prediction is (training' y) weighting the orthonormal columns of `test`.
             kept, at = fold.leading(components), firsts[fold.test]
@@ -79,13 +93,10 @@ class PhaseNull:
 
         With `recorded`, the first surrogate is the series as it is. Returns (electrodes, n).
         """
-        xp, peaks = self._xp, []
-        series = np.pad(series, ((0, 0), (0, self.length - series.shape[1])), "reflect")
-        series = (series - series.mean(axis=1, keepdims=True)) / series.std(axis=1, keepdims=True).clip(1e-30)
-        spectra = xp.fft.rfft(self._moved(series.astype(np.float32)))
+        peaks = []
         draws, blocks = list(self.draws(n, seed, recorded)), slices(len(series), self._block)
         for index, (phases, taps) in enumerate(draws):
-            one_block = partial(self._peaks, spectra * self._moved(phases), *map(self._moved, _with_products(taps)))
+            one_block = partial(self._peaks, series, *map(self._moved, (phases, *_with_products(taps))))
             peaks.append(np.vstack(map_blocks(one_block, blocks, self._threads, part(progress, index, len(draws)))))
         return np.hstack(peaks)[:, :n]
 
@@ -107,9 +118,16 @@ class PhaseNull:
     def _moved(self, array: np.ndarray) -> Array:
         return self._xp.asarray(array, device=self._device)
 
-    def _peaks(self, spectra: Array, taps: Array, all_pairs: Array, by_gap: Array, block: slice) -> Floats:
-        """(electrodes, families x members), for a block of (electrodes, frequencies)."""
-        xp, spectra, copies = self._xp, spectra[block], self._copies
+    def _spectra(self, series: Floats) -> Array:
+        series = np.pad(series, ((0, 0), (0, self.length - series.shape[1])), "reflect")
+        series = (series - series.mean(axis=1, keepdims=True)) / series.std(axis=1, keepdims=True).clip(1e-30)
+        return self._xp.fft.rfft(self._moved(series.astype(np.float32)))
+
+    def _peaks(
+        self, series: Floats, phases: Array, taps: Array, all_pairs: Array, by_gap: Array, block: slice
+    ) -> Floats:
+        """(electrodes, families x members), for a block of (electrodes, samples)."""
+        xp, spectra, copies = self._xp, self._spectra(series[block]) * phases, self._copies
         n, shifts = spectra.shape[0], self._families * self._n_lags
 
         def at_shifts(products: Array) -> Array:
@@ -125,11 +143,11 @@ class PhaseNull:
         lagged = [power * xp.roll(power, -gap * self._period, axis=1) for gap in range(copies // 2 + 1)]
         squares, spectra, total = xp.fft.rfft(xp.stack(lagged, axis=1)), spectra[:, None], 0
         for training, test, ones, n_test in self._folds:
-            weights, products = at_shifts(spectra * training), at_shifts(spectra * test)
+            weights, products = at_shifts(spectra * training()), at_shifts(spectra * test())
             covariance = flat(weights.mT @ products) @ all_pairs
             predicted = flat(weights.mT @ weights) @ all_pairs
-            variance = flat(at_shifts(squares * ones)) @ by_gap
-            variance -= (flat(at_shifts(spectra * ones)) @ taps) ** 2 / n_test
+            variance = flat(at_shifts(squares * ones())) @ by_gap
+            variance -= (flat(at_shifts(spectra * ones())) @ taps) ** 2 / n_test
             with np.errstate(invalid="ignore", divide="ignore"):
                 total += covariance / xp.sqrt(predicted * variance)
         peaks = xp.max(xp.reshape(total, (n, self._families, self._n_lags, -1)), axis=2)

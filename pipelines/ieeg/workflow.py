@@ -2,23 +2,29 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
+from array_api_compat import array_namespace
 
 from pipelines.arrays import GB, Bools, Floats
-from pipelines.devices import on_device, on_host
+from pipelines.devices import Array, choose_device, is_on_gpu, on_device, on_host
 from pipelines.errors import InputError
-from pipelines.graph import Graph, Job, Recipe, Step
+from pipelines.graph import Graph, Recipe, Step
 from pipelines.ieeg.baseline import timing_features
 from pipelines.ieeg.fits import Fitter
-from pipelines.ieeg.folds import FEWEST_WORDS_A_FOLD
-from pipelines.ieeg.lags import lag_times, standardised, usable_words, window_means, window_starts
+from pipelines.ieeg.folds import FEWEST_WORDS_A_FOLD, folds_gb
+from pipelines.ieeg.lags import channel_means, lag_times, standardised, usable_words, window_starts
 from pipelines.ieeg.peaks import find_peaks
 from pipelines.ieeg.power_workflow import Power
 from pipelines.ieeg.records import Words
+from pipelines.ieeg.ridge import Targets, block_size
 from pipelines.ieeg.selection import Sampled, Selection, select
+from pipelines.job import Job
 from pipelines.language.workflow import Embeddings
 from pipelines.options import (
     FurtherFitOptions,
@@ -26,7 +32,8 @@ from pipelines.options import (
     RidgeOptions,
     SelectionOptions,
 )
-from pipelines.parallel import part
+from pipelines.parallel import map_blocks, part, slices
+from pipelines.stored import Rows
 
 
 @dataclass(frozen=True)
@@ -76,25 +83,29 @@ class _Joined:
         if self.usable.sum() < 2 * FEWEST_WORDS_A_FOLD:
             raise InputError("Nearly every word's lags touch a stretch that is marked bad or has no values.")
 
-    def _each(self) -> Iterator[tuple[list[Floats], float, Floats, Bools]]:
+    def _each(self) -> Iterator[tuple[Power, list[int], Floats, Bools]]:
+        """The runs that have usable words, with the electrodes' rows."""
         for run, onsets, usable in zip(self._runs, self._onsets, self._usable, strict=True):
-            power = np.load(run.file, mmap_mode="r")
             if usable.any():
-                yield [power[run.channels.index(name)] for name in self.electrodes], run.sfreq, onsets, usable
+                yield run, [run.channels.index(name) for name in self.electrodes], onsets, usable
 
-    def targets(self, threads: int) -> Floats:
-        """(usable words, electrodes x lags)."""
-        means = [
-            window_means(power, *window_starts(onsets[usable], sfreq, self._lags), threads)
-            for power, sfreq, onsets, usable in self._each()
-        ]
-        if len(means) == 1:
-            return means[0].reshape(len(means[0]), -1)
-        return np.concatenate([standardised(run, (0, 2)).reshape(len(run), -1) for run in means])
+    def fill_targets(self, targets: Rows, threads: int) -> None:
+        """(electrodes, usable words, lags)."""
+        runs = [(run, rows, window_starts(at[usable], run.sfreq, self._lags)) for run, rows, at, usable in self._each()]
+
+        def one_electrode(electrode: int) -> None:
+            means = [channel_means(run.samples[rows[electrode]], *windows) for run, rows, windows in runs]
+            targets[electrode] = np.concatenate([standardised(own) for own in means] if runs[1:] else means)
+
+        map_blocks(one_electrode, range(len(self.electrodes)), threads)
 
     def sampled(self, threads: int) -> Sampled:
         """The same on one grid of times."""
-        return Sampled.joined([Sampled.of(*run, self._lags, threads) for run in self._each()])
+        parts = []
+        for run, rows, onsets, usable in self._each():
+            sampled = Sampled.of(run.samples, run.sfreq, onsets, usable, self._lags, threads)
+            parts.append(sampled if run.channels == self.electrodes else replace(sampled, series=sampled.series[rows]))
+        return Sampled.joined(parts)
 
     def vectors(self, embeddings: list[Embeddings], layer: int) -> Floats:
         """The usable words' vectors, at unit length."""
@@ -117,12 +128,33 @@ def add_encoding(
     """
     arguments = listening.arguments() | {"embeddings": embeddings, "ridge": ridge, "further": further}
     (n_layers, n_dimensions), n_words = shape, listening.n_words
-    n_targets, rank = listening.n_electrodes * len(lag_times(listening.lags)), min(n_dimensions, n_words)
-    scores = 8 * (2 + further.pca_control + further.banded) * n_layers * n_targets * ridge.folds
-    folds = 16 * n_words * n_dimensions + 4 * ridge.folds * rank * (rank + n_words / ridge.folds)
-    decomposing = min(graph.nprocs, ridge.folds) * (8 * n_words * n_dimensions + 40 * rank**2)
-    mem_gb = 1 + (8 * n_words * n_targets + scores + folds + decomposing) / GB
-    return graph.add(f"{name}_encoding", f"{name}: encoding", _encode, arguments, graph.nprocs, mem_gb, uses_gpu=True)
+    n_targets = listening.n_electrodes * len(lag_times(listening.lags))
+    scores = 8 * (2 + further.pca_control + further.banded) * n_layers * n_targets * ridge.folds / GB
+    kept, a_fold = folds_gb(n_words, n_dimensions, ridge.folds)
+    a_block = 4 * block_size(n_words, False) * (5 * n_words + (ridge.folds + 4) * min(n_words, n_dimensions)) / GB
+    return graph.add(
+        f"{name}_encoding",
+        f"{name}: encoding",
+        _encode,
+        arguments,
+        graph.nprocs,
+        mem_gb=0.2 + scores + kept + max(a_fold, graph.nprocs * a_block),
+        faster_with_gb=(min(graph.nprocs, ridge.folds) - 1) * a_fold + 4 * n_words * n_targets / GB,
+        uses_gpu=True,
+    )
+
+
+def _blocks_of(targets: Rows, device: str) -> Targets:
+    """From (electrodes, words, lags). A GPU keeps its blocks."""
+    n_electrodes, n_words, n_lags = targets.shape
+    on_gpu = choose_device(device) == "cuda"
+
+    def block(electrodes: slice) -> Array:
+        own = on_device(targets[electrodes], device)
+        return array_namespace(own).reshape(own.swapaxes(0, 1), (n_words, -1))
+
+    blocks = [partial(block, some) for some in slices(n_electrodes, max(1, block_size(n_words, on_gpu) // n_lags))]
+    return [cache(one) for one in blocks] if on_gpu else blocks
 
 
 def _encode(
@@ -138,13 +170,18 @@ def _encode(
     lags_s = lag_times(lags)
     layers = tuple(embeddings[0].files if embeddings else [0])
     baseline = on_device(np.concatenate([timing_features(own, lags) for own in words])[joined.usable], job.device)
-    fitter = Fitter(on_device(joined.targets(job.threads), job.device), baseline, ridge, further, job.threads)
     shape = (len(joined.electrodes), len(lags_s), ridge.folds)
     found = defaultdict[str, Floats](lambda: np.empty((2, len(layers), *shape), np.float32))
-    for index, layer in enumerate(layers):
-        vectors = on_device(joined.vectors(embeddings, layer), job.device) if embeddings else baseline
-        for fit, scores in fitter.fit(vectors, part(job.progress, index, len(layers))).items():
-            found[fit][:, index] = [on_host(values).T.reshape(shape) for values in (scores.r, scores.gcv)]
+    n_dimensions = (joined.vectors(embeddings, layers[0]) if embeddings else baseline).shape[1]
+    decomposing = job.threads_within_memory(folds_gb(len(baseline), n_dimensions, ridge.folds)[1], ridge.folds)
+    with job.scratch((len(joined.electrodes), len(baseline), len(lags_s))) as targets:
+        joined.fill_targets(targets, job.threads)
+        blocks = _blocks_of(targets, job.device)
+        fitter = Fitter(blocks, baseline, ridge, further, threads=job.threads, decomposing=decomposing)
+        for index, layer in enumerate(layers):
+            vectors = on_device(joined.vectors(embeddings, layer), job.device) if embeddings else baseline
+            for fit, scores in fitter.fit(vectors, part(job.progress, index, len(layers))).items():
+                found[fit][:, index] = [on_host(values).T.reshape(shape) for values in (scores.r, scores.gcv)]
 
     encodings, counts = {}, (int(joined.usable.sum()), int((~joined.usable).sum()))
     for fit, (r, gcv) in found.items():
@@ -154,13 +191,38 @@ def _encode(
     return encodings
 
 
-def add_selection(graph: Graph, name: str, listening: Listening, embeddings: list[Recipe], **settings: object) -> Step:
-    """A step that gives the electrodes' names and their `Selection`."""
+def add_selection(
+    graph: Graph, name: str, listening: Listening, embeddings: list[Recipe], n_dimensions: int, **settings: Any
+) -> Step:
+    """A step that gives the electrodes' names and their `Selection`. `settings` are the arguments of `_select`."""
     arguments = listening.arguments() | {"embeddings": embeddings, **settings}
-    mem_gb = 0.5 + listening.n_words * (1e5 + 3e4 * graph.nprocs) / GB
+    spectra, a_thread = _null_gb(listening.words, listening.lags, settings["folds"], settings["options"])
+    series = 8 * listening.n_electrodes * _n_steps(listening.words, listening.lags) / GB
+    decomposing = sum(folds_gb(listening.n_words, n_dimensions, settings["folds"]))
     return graph.add(
-        f"{name}_selection", f"{name}: electrode selection", _select, arguments, graph.nprocs, mem_gb, uses_gpu=True
+        f"{name}_selection",
+        f"{name}: electrode selection",
+        _select,
+        arguments,
+        graph.nprocs,
+        mem_gb=0.2 + series + max(a_thread, decomposing),
+        faster_with_gb=spectra + (graph.nprocs - 1) * a_thread,
+        uses_gpu=True,
     )
+
+
+def _n_steps(words: list[Words], lags: LagOptions) -> float:
+    """About how many samples the null's series have."""
+    spans_s = (
+        np.diff(np.unique(own.onsets_s[np.isfinite(own.onsets_s)])).clip(max=2 * lags.max_lag_s) for own in words
+    )
+    return sum(len(span) + span.sum() / lags.lag_step_s + len(lag_times(lags)) for span in spans_s)
+
+
+def _null_gb(words: list[Words], lags: LagOptions, folds: int, options: SelectionOptions) -> tuple[float, float]:
+    """The memory of the folds' spectra, and of each thread's work."""
+    a_term = 4 * options.selection_components * _n_steps(words, lags) / GB
+    return 2 * folds * a_term, 8 * a_term
 
 
 def _select(
@@ -176,4 +238,10 @@ def _select(
 ) -> tuple[tuple[str, ...], Selection]:
     joined = _Joined(runs, words, lags)
     sampled, vectors = joined.sampled(job.threads), on_device(joined.vectors(embeddings, 0), job.device)
-    return joined.electrodes, select(sampled, vectors, permutations, seed, folds, options, job.threads, job.progress)
+    spectra_gb, a_thread = _null_gb(words, lags, folds, options)
+    threads = job.threads_within_memory(a_thread)
+    with TemporaryDirectory(dir=job.folder) as folder:
+        on_disk = None if is_on_gpu(vectors) or spectra_gb <= 1.001 * job.spare_gb else Path(folder)
+        return joined.electrodes, select(
+            sampled, vectors, permutations, seed, folds, options, threads, job.progress, on_disk
+        )

@@ -10,7 +10,7 @@ import numpy as np
 from pipelines.arrays import Floats
 from pipelines.errors import InputError
 from pipelines.fingerprint import digest
-from pipelines.graph import Job
+from pipelines.job import Job
 from pipelines.language.hub import Checkpoint
 from pipelines.language.rdms import ModelRdms, correlation_rdm, difference_rdm
 from pipelines.language.tokens import tokenise

@@ -13,7 +13,7 @@ from pipelines.fmri.images import read_mask, read_run, read_volume, write_image
 from pipelines.fmri.preprocessing.rigid import as_parameters
 from pipelines.fmri.records import Coregistration, Motion, Normalisation
 from pipelines.fmri.volumes import Volume
-from pipelines.graph import Job
+from pipelines.job import Job
 
 if TYPE_CHECKING:
     from pipelines.fmri.preprocessing.quality import Overlay

@@ -92,7 +92,7 @@ def test_every_format_gives_the_same_samples_or_names_a_package(tmp_path, monkey
     assert list(recordings) == ["brainvision", "edf", "eeglab", "fif"], findings.problems
     for recording in recordings.values():
         assert (recording.channels, recording.kinds, recording.sfreq) == (("G1", "D1"), ("ecog", "seeg"), SFREQ)
-        np.testing.assert_allclose(recording.read(slice(None)), VOLTS[[0, 3]], atol=2e-4 / 2**16)
+        np.testing.assert_allclose(recording.read(slice(0, recording.n_samples)), VOLTS[[0, 3]], atol=2e-4 / 2**16)
     for label, package in {"nwb": "pynwb", "mef": "pymef", "hdf": "pymatreader"}.items():
         assert package in said(findings.problems, label)
 

@@ -21,7 +21,7 @@ DISTANCES = list(plain.DISTANCES)
 
 def rdms(betas, mask, radius, distance, noise=None, max_splits=500):
     options = SearchlightOptions(radius=radius, distance=distance, max_splits=max_splits)
-    return Spheres(mask, options, threads=1).map(lambda rdm: rdm, from_array(betas, noise))
+    return Spheres(mask, options, threads=1).map(np.copy, from_array(betas, noise))
 
 
 def study(rng, n_runs=4, n_conditions=7, shape=(4, 3, 5)):
@@ -188,5 +188,5 @@ def test_the_noise_ceiling_is_what_the_true_model_reaches(rng):
     patterns = from_array(0.1 * vectors @ rng.standard_normal((4, 512)) + rng.standard_normal((16, 30, 512)))
     ceiling = Spheres(mask, SearchlightOptions(distance="crossnobis")).noise_ceiling(patterns)
     true_model = ((vectors[:, None] - vectors) ** 2).sum(axis=2)
-    reached = searchlight(patterns.betas, mask, [true_model], distance="crossnobis")
+    reached = searchlight(patterns.betas(), mask, [true_model], distance="crossnobis")
     assert np.tanh(ceiling).mean() == pytest.approx(np.tanh(reached).mean(), abs=0.05)

@@ -11,7 +11,7 @@ from pipelines.fmri.records import Coregistration, Normalisation
 from pipelines.fmri.transforms import Field, carried, read_chain, read_matrices
 from pipelines.fmri.volumes import Volume, VoxelGrid
 from pipelines.fmri.warps import compose_warp
-from pipelines.graph import Job
+from pipelines.job import Job
 from tests.heads import pose
 from tests.itk import moved_by_ants, save_h5
 

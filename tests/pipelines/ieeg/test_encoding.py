@@ -12,7 +12,7 @@ from pipelines.devices import on_device, on_host
 from pipelines.ieeg.fits import Fitter
 from pipelines.ieeg.lags import lag_times, usable_words, window_means, window_starts
 from pipelines.ieeg.peaks import find_peaks
-from pipelines.ieeg.ridge import cross_validate
+from pipelines.ieeg.ridge import cross_validate, in_blocks
 from pipelines.options import FurtherFitOptions, LagOptions, RidgeOptions
 from tests.definitions import least_squares_on_components, row_correlations
 from tests.peers import himalaya_fold, strong_and_weak
@@ -57,7 +57,7 @@ def test_ridge_matches_the_definition(seed, n_words, n_dimensions, folds, banded
     features, targets = regression(np.random.default_rng(seed), n_words, n_dimensions)
     weights = np.where(np.arange(n_dimensions) < 3 * banded, 30.0, 1.0)
     r, gcv = plain_ridge(features, targets, folds, weights)
-    (found,) = cross_validate(features, targets, RidgeOptions(folds=folds), weights=weights, threads=1)
+    (found,) = cross_validate(features, in_blocks(targets), RidgeOptions(folds=folds), weights=weights, threads=1)
     np.testing.assert_allclose(found.gcv, gcv.max(axis=1), atol=1e-4)
     # Penalties whose scores tie within rounding are equally right.
     tied = gcv >= gcv.max(axis=1, keepdims=True) - 1e-5
@@ -82,10 +82,11 @@ def test_few_distinct_words_give_the_same_in_both_forms(rng, components):
 @pytest.mark.parametrize("n_dimensions", [8, 200])
 def test_torch_gives_what_numpy_gives(rng, in_torch, n_dimensions):
     features, targets = regression(rng, 120, n_dimensions)
-    arrays = (targets, features[:, :3] ** 2)
     further = FurtherFitOptions(pca_control=True, pca_components=5, banded=True)
-    expected = Fitter(*arrays, RidgeOptions(), further, 1).fit(features)
-    found = Fitter(*map(in_torch, arrays), RidgeOptions(), further, 1).fit(in_torch(features))
+    expected, found = (
+        Fitter(in_blocks(to(targets)), to(features[:, :3] ** 2), RidgeOptions(), further, threads=1).fit(to(features))
+        for to in (np.asarray, in_torch)
+    )
     assert list(found) == ["ridge", "pca", "banded"]
     for fit, scores in found.items():
         np.testing.assert_allclose(on_host(scores.r), expected[fit].r, atol=1e-3)
@@ -110,7 +111,9 @@ def test_a_fold_does_not_see_its_own_targets(rng):
     features, targets = regression(rng, 100, 20)
     changed = targets.copy()
     changed[:10] = 1000 + rng.standard_normal((10, 4))
-    np.testing.assert_allclose(*(cross_validate(features, y)[0].gcv[0] for y in (targets, changed)), atol=1e-5)
+    np.testing.assert_allclose(
+        *(cross_validate(features, in_blocks(y))[0].gcv[0] for y in (targets, changed)), atol=1e-5
+    )
 
 
 def test_blocks_and_threads_do_not_matter(rng):
@@ -126,7 +129,7 @@ def test_too_few_words(rng):
 
 def test_on_noise_r_rises_with_the_layers_and_r_heldout_does_not(rng):
     noise = rng.standard_normal((400, 500 * 10))
-    scores = [cross_validate(rng.standard_normal((400, 15)), noise)[0] for _ in range(9)]
+    scores = [cross_validate(rng.standard_normal((400, 15)), in_blocks(noise))[0] for _ in range(9)]
     r, gcv = (np.array([getattr(s, name).T.reshape(500, 10, 10) for s in scores]) for name in ("r", "gcv"))
     peaks = [find_peaks(r[:n], gcv[:n]) for n in (1, 3, 9)]
     print("Noise, 1, 3 and 9 layers: r, r_heldout", [(p.r.mean().round(3), p.r_heldout.mean().round(3)) for p in peaks])

@@ -8,7 +8,7 @@ from PIL import Image
 from torch import nn
 
 from cortexicon import InputError
-from pipelines.graph import Job
+from pipelines.job import Job
 from pipelines.language import speech, vision
 from pipelines.language.hub import find_checkpoint
 from pipelines.language.rdms import difference_rdm

@@ -7,7 +7,7 @@ from scipy import stats
 from cortexicon import Cohort
 from pipelines.ieeg.peaks import find_peaks
 from pipelines.ieeg.plateau import find_plateau
-from pipelines.ieeg.ridge import cross_validate
+from pipelines.ieeg.ridge import cross_validate, in_blocks
 
 PODCAST = np.repeat(np.arange(8), [45, 31, 25, 20, 14, 12, 8, 5])  # 160 electrodes, unevenly spread
 
@@ -55,7 +55,8 @@ def test_equally_good_models_are_told_apart_no_more_than_chance(rng):
         peaks = []
         for _ in range(2):
             scores = [
-                cross_validate(meaning + 0.5 * rng.standard_normal((400, 8)), targets, threads=1)[0] for _ in range(2)
+                cross_validate(meaning + 0.5 * rng.standard_normal((400, 8)), in_blocks(targets), threads=1)[0]
+                for _ in range(2)
             ]
             r, gcv = (np.array([getattr(s, name).T.reshape(32, 3, 10) for s in scores]) for name in ("r", "gcv"))
             peaks.append(find_peaks(r, gcv))
