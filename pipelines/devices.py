@@ -1,6 +1,7 @@
 """Where arrays live: in NumPy on the CPU, or in torch on CUDA."""
 
 import sys
+from importlib.metadata import version
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,8 @@ Array = Any
 
 def choose_device(device: str) -> str:
     """`auto` is CUDA where there is a GPU."""
-    if device == "cpu":
-        return device
+    if device == "cpu" or (device == "auto" and version("torch").endswith("+cpu")):  # importing it takes seconds
+        return "cpu"
     import torch
 
     if device == "cuda" and not torch.cuda.is_available():

@@ -4,20 +4,30 @@ import getpass
 import subprocess
 import time
 import traceback
+from concurrent.futures import FIRST_COMPLETED, wait
 from concurrent.futures.process import BrokenProcessPool
-from math import ceil
+from contextlib import suppress
+from math import ceil, inf
 from pathlib import Path
 from typing import Any
 
+import psutil
 from nipype.pipeline.plugins import MultiProcPlugin, SLURMPlugin
 from nipype.pipeline.plugins.base import DistributedPluginBase
 
+from pipelines.arrays import GB
 from pipelines.errors import InputError
 from pipelines.options import SlurmOptions
 
 SMALL_GB = 0.35
-QUEUE_EVERY_S = 3
+MOST_HELD = 0.15  # of the memory
+QUEUE_EVERY_S, TICK_S = 3, 0.2
 CUT_OFF = "Raise --slurm-time or --slurm-extra-gb if need be; the run picks up from here."
+
+
+def _private_gb(pid: int) -> float:
+    memory = psutil.Process(pid).memory_info()
+    return (memory.rss - getattr(memory, "shared", 0)) / GB
 
 
 class _Explaining(DistributedPluginBase):
@@ -34,7 +44,7 @@ class _Explaining(DistributedPluginBase):
 class Local(_Explaining, MultiProcPlugin):
     """MultiProc, which would otherwise wait for ever on a worker that the system has killed."""
 
-    poll_s = 0.02
+    poll_s = 0  # it waits on the workers themselves
     pool: Any
 
     def __init__(self, arguments: dict[str, Any]) -> None:
@@ -46,15 +56,36 @@ class Local(_Explaining, MultiProcPlugin):
         for worker in (self.pool._processes or {}).values():
             worker.terminate()
 
+    def _send_procs_to_workers(self, updatehash: bool = False, graph: Any = None) -> None:
+        """Nipype looks through every step at each poll, so with nothing new to start, this waits for a step to end."""
+        begun = self.proc_done.sum()
+        super()._send_procs_to_workers(updatehash, graph)
+        if self.proc_done.sum() == begun:
+            wait([self._task_obj[task] for task, _ in self.pending_tasks], TICK_S, FIRST_COMPLETED)
+
     def _async_callback(self, future: Any) -> None:
         """Results are read from the futures themselves."""
 
     def _submit_job(self, node: Any, updatehash: bool = False) -> int:
+        if not self.pending_tasks and self._held_gb() > MOST_HELD * self.memory_gb:
+            self._renew_workers()
         try:
             return super()._submit_job(node, updatehash)
         except BrokenProcessPool:
-            self.pool = MultiProcPlugin(self.plugin_args).pool
+            self._renew_workers()
             return super()._submit_job(node, updatehash)
+
+    def _held_gb(self) -> float:
+        """What earlier steps have left in the workers: libraries, and memory that was freed but not given back."""
+        with suppress(psutil.NoSuchProcess):
+            return sum(
+                max(0, _private_gb(pid) - _private_gb(psutil.Process(pid).ppid())) for pid in self.pool._processes
+            )
+        return inf
+
+    def _renew_workers(self) -> None:
+        self.pool.shutdown()
+        self.pool = MultiProcPlugin(self.plugin_args).pool
 
     def _get_result(self, taskid: int) -> Any:
         self.plugin_args["watcher"].tick()

@@ -134,7 +134,7 @@ class Watcher(Protocol):
         """`status` is "start", "end" or "exception". A cached step only ends."""
 
     def tick(self) -> None:
-        """Called many times a second while steps run."""
+        """Called several times a second while steps run."""
 
 
 class Graph:

@@ -1,7 +1,5 @@
 """Every fit of one layer: ridge, the principal-components control, and banded ridge with the baseline."""
 
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,7 +19,7 @@ class Fitter:
     def __init__(
         self, targets: Targets, baseline: Array, ridge: RidgeOptions, further: FurtherFitOptions, **threads: Any
     ) -> None:
-        self._fit: Callable[..., list[Scores]] = partial(cross_validate, targets=targets, options=ridge, **threads)
+        self._fit = lambda features, **more: cross_validate(features, targets, ridge, **more, **threads)
         self._baseline = baseline
         self._components = {RIDGE: None} | ({PCA: further.pca_components} if further.pca_control else {})
         self._ratios = further.band_ratios if further.banded else ()

@@ -157,7 +157,7 @@ def _by_channel(recording: Recording, data: StoredArray) -> Iterator[StoredArray
     recorded = data if shape == data.shape else StoredArray.empty(file, shape)
     try:
         for samples in slices(shape[1], VALUES_A_READ // shape[0]):
-            recorded[0 : shape[0], samples] = recording.read(samples)
+            recorded[:, samples] = recording.read(samples)
         yield recorded
     finally:
         file.unlink(missing_ok=True)

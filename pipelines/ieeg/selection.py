@@ -13,7 +13,7 @@ from pipelines.errors import InputError
 from pipelines.ieeg.lags import lag_times, standardised, usable_words, window_means, window_starts
 from pipelines.ieeg.surrogates import PhaseNull
 from pipelines.options import ELECTRODE_PERMUTATIONS, LagOptions, RidgeOptions, SelectionOptions
-from pipelines.parallel import Progress, part
+from pipelines.parallel import Progress, part, slices
 from pipelines.stats.one_sample import fdr
 from pipelines.stored import Rows
 
@@ -158,13 +158,16 @@ def select(
         peaks = null.peaks(series, 1 + permutations, [seed, 0], True, part(progress, 0, 2))
         r, n = peaks[:, :1], np.full(len(series), permutations)
         reached = (peaks[:, 1:] >= r).sum(axis=1)
-        for number in range(1, options.surrogate_rounds):
-            if not (unbeaten := (reached == 0) & np.isfinite(r[:, 0])).any():
+        further = options.surrogate_rounds - 1
+        for rounds in slices(further, max(1, null.per_series // permutations)):
+            if not len(unbeaten := np.flatnonzero((reached == 0) & np.isfinite(r[:, 0]))):
                 break
-            own = part(part(progress, 1, 2), number, options.surrogate_rounds)
-            more = null.peaks(series[unbeaten], permutations, [seed, number], False, own)
-            reached[unbeaten] = (more >= r[unbeaten]).sum(axis=1)
-            n[unbeaten] += permutations
+            size, own = rounds.stop - rounds.start, part(part(progress, 1, 2), rounds.start, further)
+            more = null.peaks(series[unbeaten], size * permutations, [seed, 1 + rounds.start], False, own)
+            for beaten in np.split(more >= r[unbeaten], size, axis=1):
+                still = reached[unbeaten] == 0
+                reached[unbeaten[still]] = beaten[still].sum(axis=1)
+                n[unbeaten[still]] += permutations
         return peaks, np.where(np.isfinite(r[:, 0]), (1 + reached) / (1 + n), np.nan), n
 
     peaks, p, surrogates = test(sampled.series, part(progress, 0, 2))

@@ -34,6 +34,7 @@ MOST_COPIES = 32
 # A family's size, as a share of K x K. Larger families are cheaper, and their members more alike.
 FAMILY_SHARE = 0.4
 FEWEST_FAMILIES = 4  # so that most surrogates are no kin of the recording
+TERMS_AT_ONCE = 8  # few enough to be transposed within a cache
 SAMPLES_A_BLOCK, SAMPLES_A_GPU_BLOCK = 2**14, 2**20
 
 
@@ -67,6 +68,7 @@ class PhaseNull:
         self._period = next_fast_len(ceil(n_samples / self._copies), real=True)
         self._families, self.length = self._period // n_lags, self._copies * self._period
         self._block = max(1, samples // self.length)
+        self._terms_at_once = components if is_on_gpu(vectors) else TERMS_AT_ONCE
 
         def spectra(at: Indices, weights: Floats) -> Callable[[], Array]:
             trains = np.array([np.bincount(at, own, self.length) for own in weights.T], np.float32)
@@ -115,6 +117,11 @@ class PhaseNull:
         fewest = max(n / ceil(FAMILY_SHARE * self._copies**2), FEWEST_FAMILIES * recorded)
         return ceil(n / (self._families * ceil(fewest / self._families)))
 
+    @property
+    def per_series(self) -> int:
+        """The most surrogates that one series gives. Fewer cost nearly as much."""
+        return self._families * ceil(FAMILY_SHARE * self._copies**2)
+
     def _moved(self, array: np.ndarray) -> Array:
         return self._xp.asarray(array, device=self._device)
 
@@ -130,11 +137,15 @@ class PhaseNull:
         xp, spectra, copies = self._xp, self._spectra(series[block]) * phases, self._copies
         n, shifts = spectra.shape[0], self._families * self._n_lags
 
-        def at_shifts(products: Array) -> Array:
-            """Cross-correlations, from (electrodes, terms, frequencies) to (electrodes, shifts, terms, copies)."""
-            series = xp.reshape(xp.fft.irfft(products, n=self.length), (n, -1, copies, self._period))
-            by_shift = xp.permute_dims(series[..., :shifts], (0, 3, 1, 2))
-            return xp.reshape(xp.reshape(by_shift, (-1,)), by_shift.shape)  # contiguous, for BLAS
+        def at_shifts(first: Array, second: Array) -> Array:
+            """Cross-correlations, from two spectra for each term to (electrodes, shifts, terms, copies)."""
+            first, second = xp.broadcast_arrays(first, second)
+            found = xp.empty((n, shifts, first.shape[1], copies), dtype=xp.float32, device=self._device)
+            for terms in slices(first.shape[1], self._terms_at_once):
+                series = xp.fft.irfft(first[:, terms] * second[:, terms], n=self.length)
+                series = xp.reshape(series, (n, -1, copies, self._period))
+                found[:, :, terms] = xp.permute_dims(series[..., :shifts], (0, 3, 1, 2))
+            return found
 
         def flat(array: Array) -> Array:
             return xp.reshape(array, (n * shifts, -1))
@@ -143,11 +154,11 @@ class PhaseNull:
         lagged = [power * xp.roll(power, -gap * self._period, axis=1) for gap in range(copies // 2 + 1)]
         squares, spectra, total = xp.fft.rfft(xp.stack(lagged, axis=1)), spectra[:, None], 0
         for training, test, ones, n_test in self._folds:
-            weights, products = at_shifts(spectra * training()), at_shifts(spectra * test())
+            weights, products = at_shifts(spectra, training()), at_shifts(spectra, test())
             covariance = flat(weights.mT @ products) @ all_pairs
             predicted = flat(weights.mT @ weights) @ all_pairs
-            variance = flat(at_shifts(squares * ones())) @ by_gap
-            variance -= (flat(at_shifts(spectra * ones())) @ taps) ** 2 / n_test
+            variance = flat(at_shifts(squares, ones())) @ by_gap
+            variance -= (flat(at_shifts(spectra, ones())) @ taps) ** 2 / n_test
             with np.errstate(invalid="ignore", divide="ignore"):
                 total += covariance / xp.sqrt(predicted * variance)
         peaks = xp.max(xp.reshape(total, (n, self._families, self._n_lags, -1)), axis=2)

@@ -12,7 +12,7 @@ import transformers
 from pipelines.arrays import Floats, Indices
 from pipelines.devices import choose_device
 from pipelines.errors import InputError
-from pipelines.language.cpu import OneDnnProducts, fuse_activations
+from pipelines.language.cpu import OneDnnProducts, rearrange
 from pipelines.language.hub import Checkpoint
 from pipelines.language.neo import NeoAttention
 from pipelines.language.tokens import Tokens
@@ -67,7 +67,7 @@ class CausalModel:
         self._blocks = next(m for m in modules if isinstance(m, torch.nn.ModuleList) and len(m) == self.n_layers)
         keywords = inspect.signature(self.network.base_model.forward).parameters
         self._cache_keyword = "cache" if "cache" in keywords else "past_key_values"  # renamed within transformers 5
-        fuse_activations(self.network)
+        rearrange(self.network)
         self._neo = NeoAttention(self.network) if config.model_type == "gpt_neo" else None
         self._check_causal(checkpoint.name)
 

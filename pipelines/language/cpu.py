@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 from transformers.activations import NewGELUActivation
+from transformers.pytorch_utils import Conv1D
 
 
 class OneDnnProducts(TorchFunctionMode):
@@ -30,9 +31,11 @@ def _linear(inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | Non
     return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
 
 
-def fuse_activations(network: torch.nn.Module) -> None:
-    """Replace GPT-2's GELU, which is written out as eight operations, by torch's one."""
+def rearrange(network: torch.nn.Module) -> None:
+    """Replace GPT-2's GELU, which is written out as eight operations, and store its weights as oneDNN reads them."""
     for module in list(network.modules()):
+        if isinstance(module, Conv1D) and _plain(module.weight):
+            module.weight.data = module.weight.data.T.contiguous().T
         for name, child in module.named_children():
             if isinstance(child, NewGELUActivation):
                 setattr(module, name, torch.nn.GELU(approximate="tanh"))

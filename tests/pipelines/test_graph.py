@@ -68,6 +68,18 @@ def test_only_what_depends_on_a_change_runs_again(run, tmp_path):
     assert len(run(times=3, version="2").started) == 3
 
 
+def hoard(job, after):
+    os.hoarded = b"x" * 2**26
+    return os.getpid()
+
+
+@pytest.mark.parametrize(("mem_gb", "workers"), [(8, 1), (0.4, 2)])
+def test_a_worker_that_holds_on_to_scarce_memory_is_replaced(tmp_path, mem_gb, workers):
+    graph = Graph(tmp_path, "1", 1, mem_gb)
+    graph.add("second", "", hoard, {"after": graph.add("first", "", hoard, {"after": None})})
+    assert graph.run(Record(), tmp_path) and len(set(graph.results())) == workers
+
+
 def test_a_failure_stops_only_what_depends_on_it(run, tmp_path):
     assert run(first=refuse).failures == {"first": "Not today."}
     assert (tmp_path / "result").read_text() == "xx+y"

@@ -33,7 +33,7 @@ def study(rng, n_runs=4, n_conditions=7, shape=(4, 3, 5)):
 @pytest.mark.parametrize("distance", DISTANCES)
 @given(
     seed=st.integers(0, 2**16),
-    n_runs=st.integers(2, 7),
+    n_runs=st.integers(2, 10),
     n_conditions=st.sampled_from([3, 8, 16, 17, 35]),
     shape=st.sampled_from([(3, 3, 4), (6, 5, 1), (2, 2, 9)]),
     radius=st.sampled_from([2, 2.5, 3, 5]),
@@ -41,7 +41,7 @@ def study(rng, n_runs=4, n_conditions=7, shape=(4, 3, 5)):
 def test_rdms_match_the_definition(distance, seed, n_runs, n_conditions, shape, radius):
     betas, mask, _ = study(np.random.default_rng(seed), n_runs, n_conditions, shape)
     found = rdms(betas, mask, radius, distance)
-    for rdm, sphere in list(zip(found, plain.spheres(mask, radius), strict=True))[::3]:
+    for rdm, sphere in list(zip(found, plain.spheres(mask, radius), strict=True))[:: 3 if n_runs < 8 else 11]:
         if len(sphere) > 4:
             np.testing.assert_allclose(rdm, plain.upper(plain.DISTANCES[distance](betas[..., sphere])), atol=2e-5)
 
@@ -49,7 +49,7 @@ def test_rdms_match_the_definition(distance, seed, n_runs, n_conditions, shape, 
 @pytest.mark.parametrize("distance", DISTANCES)
 @pytest.mark.parametrize("offset", ["none", "constant", "pattern"])
 def test_maps_match_the_definition_under_a_large_offset(rng, distance, offset):
-    betas, mask, models = study(rng, shape=(2, 3, 40))  # longer than one line
+    betas, mask, models = study(rng, shape=(2, 2, 70))  # longer than one line
     betas = (betas + {"none": 0, "constant": 1e4, "pattern": 300 * rng.standard_normal(mask.sum())}[offset]).astype(
         "f4"
     )
