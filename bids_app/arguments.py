@@ -54,14 +54,9 @@ def description(field: dataclasses.Field[Any]) -> str:
     default = field.default
     if default is None or default == () or isinstance(default, bool):
         return field.metadata["description"]
-    value = (
-        " ".join(map(str, default))
-        if isinstance(default, tuple)
-        else f"{default:g}"
-        if isinstance(default, float)
-        else default
-    )
-    return f"{field.metadata['description']} Default: {value}."
+    values = default if isinstance(default, tuple) else [default]
+    typed = " ".join(f"{value:g}" if isinstance(value, float) else str(value) for value in values)
+    return f"{field.metadata['description']} Default: {typed}."
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -86,7 +81,7 @@ def make_parser() -> argparse.ArgumentParser:
         for field in fields_of(group):
             form: dict[str, Any] = {"metavar": metavar(field)}
             if isinstance(field.default, bool):
-                form = {"action": "store_true"}
+                form = {"action": "store_true" if field.name.startswith("no_") else argparse.BooleanOptionalAction}
             elif isinstance(field.default, tuple):
                 form |= {"nargs": "+", "action": "extend"}
             elif choices(field):
@@ -129,7 +124,8 @@ def _with_positions(arguments: list[str]) -> list[str]:
         if rest or datasets or any(others):
             raise Refusal("--invocation holds every option, so it takes no other.", Exit.FLAGS_AND_INVOCATION)
         return _with_positions(_invoked(given.invocation))
-    if len(datasets) > 2 or any([datasets, *others]) != all([datasets, *others]):
+    n_given = sum(map(bool, (datasets, *others)))
+    if len(datasets) > 2 or 0 < n_given < len(PLACES):
         raise InputError("Give --input-dataset (and at most one derivative), --output-location and --analysis-level.")
     return [
         *datasets[:1],

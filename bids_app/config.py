@@ -44,6 +44,7 @@ def load_settings(flags: Mapping[str, Any], config: Path | None = None) -> Setti
     values = {**from_file, **flags}
     problems = [f"{config}: {unknown_option(name)}" for name in from_file if name not in OPTIONS]
     values = {name: _as_list(name, value) for name, value in values.items()}
+    values |= {"flags": sorted(flags.keys() & OPTIONS.keys()), "in_file": sorted(from_file)}
     folders = dict.fromkeys(from_file.keys() - flags.keys(), config.absolute().parent) if config else {}
     try:
         settings = pydantic.TypeAdapter(Settings).validate_python(values, context=folders)
@@ -86,6 +87,8 @@ def _conflicts(settings: Settings) -> list[str]:
         )
     if "none" in dict(settings.controls):
         problems.append('--controls: "none" stands for no control set. Give that set another name.')
+    if "all" in dict(settings.families):
+        problems.append('--families: "all" stands for all models together. Give that family another name.')
     if min(settings.band_ratios, default=0) <= 0:
         problems.append("--band-ratios needs one or more numbers above 0.")
     if settings.reports_only and (settings.no_reports or not settings.computes):
@@ -109,15 +112,11 @@ def _conflicts(settings: Settings) -> list[str]:
 def _slurm_conflicts(settings: Settings) -> list[str]:
     if settings.executor != "slurm" or not settings.computes:
         return []
-    faults = {
-        "--executor slurm needs sbatch on the PATH. In a container, use a job array instead.": not shutil.which(
-            "sbatch"
-        ),
-        "--device cuda with --executor slurm needs --slurm-gpus.": settings.device == "cuda"
-        and not settings.slurm_gpus,
-        # Nipype writes that path into a script, in quotes.
-        "--executor slurm needs a --work-dir with no quote or backslash in its path.": re.search(
-            r"['\\\n]", str(settings.work_dir or settings.output_dir)
-        ),
-    }
-    return [message for message, found in faults.items() if found]
+    problems = []
+    if not shutil.which("sbatch"):
+        problems.append("--executor slurm needs sbatch on the PATH. In a container, use a job array instead.")
+    if settings.device == "cuda" and not settings.slurm_gpus:
+        problems.append("--device cuda with --executor slurm needs --slurm-gpus.")
+    if re.search(r"['\\\n]", str(settings.work_dir or settings.output_dir)):  # Nipype quotes it in a script
+        problems.append("--executor slurm needs a --work-dir with no quote or backslash in its path.")
+    return problems

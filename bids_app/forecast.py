@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Iterator
-from math import comb, prod
+from math import prod
 
 from bids_app.inputs.plan import FmriUnit, IeegUnit, Plan, task_of
 from bids_app.settings import Settings
@@ -10,11 +10,11 @@ from pipelines.arrays import GB
 from pipelines.errors import InputError, listing
 from pipelines.graph import Graph
 from pipelines.ieeg.lags import lag_times
-from pipelines.options import ELECTRODE_PERMUTATIONS, LagOptions
+from pipelines.options import LagOptions
 
 # Core-seconds, from the steps in docs/speed.md.
 A_BOLD_VALUE_S, A_RAW_VALUE_S, A_T1_S = 1.5e-8, 3e-7, 40
-A_SPHERE_TERM_S = {"cv-correlation": 1e-11, "correlation": 3e-11, "crossnobis": 1e-10}
+A_SPHERE_TERM_S = 2e-11
 A_SAMPLE_S, A_PRODUCT_S, A_DECOMPOSITION_S, A_SURROGATE_LAG_S = 2e-7, 1.9e-11, 7e-11, 1e-6
 A_UNIT_S = 12
 BRAIN_SHARE = 0.4  # of an image's voxels
@@ -42,9 +42,8 @@ def forecast(plan: Plan, graph: Graph, settings: Settings) -> Iterator[str]:
         for one in recorded.runs:
             minutes, files = one.recording.n_samples / one.recording.sfreq / 60, listing(p.name for p in one.sources)
             yield f"  {minutes:.1f} minutes at {one.recording.sfreq:g} Hz from {files}"
-            yield from [f"  Channels that are bad, or not ECoG or sEEG: {listing(one.left_out, 30)}"] * bool(
-                one.left_out
-            )
+            if one.left_out:
+                yield f"  Channels that are bad, or not ECoG or sEEG: {listing(one.left_out, 30)}"
 
     costs = [_fmri(unit, plan, settings) for unit in plan.fmri] + [_ieeg(unit, plan, settings) for unit in plan.ieeg]
     seconds, size = map(sum, zip(*costs, strict=True))
@@ -67,9 +66,10 @@ def _fmri(unit: FmriUnit, plan: Plan, settings: Settings) -> tuple[float, float]
     seconds = A_UNIT_S + n_values * (A_RAW_VALUE_S if unit.raw else A_BOLD_VALUE_S) + A_T1_S * bool(unit.t1)
     n_betas = sum(len(run.series.design.conditions) for run in unit.runs)
     repeats = max(2, round(n_betas / max(1, n_conditions)))
-    splits = min(settings.max_splits, comb(repeats, repeats // 2) // 2) if settings.distance == "cv-correlation" else 1
-    terms = n_voxels * n_conditions**2 * 4.5 * settings.radius**3 * splits
-    seconds += terms * A_SPHERE_TERM_S[settings.distance] * bool(task.models)
+    # For each voxel of a sphere and pair of conditions, cv-correlation sums a term for each pair of runs.
+    terms = repeats**2 if settings.distance == "cv-correlation" else repeats
+    if task.models:
+        seconds += n_voxels * n_conditions**2 * 4.5 * settings.radius**2 * terms * A_SPHERE_TERM_S
     return seconds, 4 * n_voxels * (2 * n_betas + 4 * len(task.models) * (1 + len(task.controls)))
 
 
@@ -81,7 +81,7 @@ def _ieeg(unit: IeegUnit, plan: Plan, settings: Settings) -> tuple[float, float]
     n_words, n_targets = sum(len(run.words.text) for run in unit.runs), n_channels * n_lags
     seconds, size = A_UNIT_S + n_samples * A_SAMPLE_S, 8 * n_samples
     if plan.selection_model:
-        surrogates = SURROGATES_IN_ALL * (settings.permutations or ELECTRODE_PERMUTATIONS)
+        surrogates = SURROGATES_IN_ALL * settings.electrode_permutations
         seconds += surrogates * n_targets * A_SURROGATE_LAG_S
     for model in plan.word_models:
         n_layers, rank = model.shape[0], min(model.shape[1], n_words)

@@ -7,7 +7,7 @@ from bids_app.group_fmri import add_group_fmri
 from bids_app.group_ieeg import add_group_ieeg
 from bids_app.inputs.findings import Findings, check_selection
 from bids_app.inputs.results import Result, find_results
-from bids_app.names import Entities, grouped
+from bids_app.names import OF_A_MODEL, Entities, grouped
 from bids_app.outputs.fmri import MAP
 from bids_app.outputs.writer import sidecar_of
 from bids_app.settings import Settings
@@ -46,7 +46,7 @@ def add_group(graph: Graph, settings: Settings, findings: Findings) -> None:
 
 
 def _check_same_runs(maps: list[Result], findings: Findings) -> None:
-    for unit, own in grouped(maps, lambda result: result.entities.without("model", "layer", "control", "stat")).items():
+    for unit, own in grouped(maps, lambda result: result.entities.without(*OF_A_MODEL)).items():
         for other in own:
             if other.sidecar["RunKeys"].keys() != own[0].sidecar["RunKeys"].keys():
                 findings.problems.append(
@@ -59,7 +59,7 @@ def remove_earlier_results(graph: Graph, root: Path) -> None:
     """Remove what earlier commands wrote for the same tasks and spaces and this one did not, lest it pass for new."""
 
     def group_of(path: Path) -> Entities:
-        return Entities.of(path).without("model", "layer", "minus", "control", "stat", "desc")
+        return Entities.of(path).without(*OF_A_MODEL, "minus", "desc")
 
     written = {path for result in graph.results() if isinstance(result, list) for path in result}
     groups = set(map(group_of, written))

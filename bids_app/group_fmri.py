@@ -11,7 +11,7 @@ from bids_app.inputs.images import check_region_mask
 from bids_app.inputs.models.labels import labelled_file
 from bids_app.inputs.results import Result, pooled, shared_settings
 from bids_app.inputs.study import StoredStudy, read_study, score_of
-from bids_app.names import Entities, grouped, is_template
+from bids_app.names import OF_A_MODEL, Entities, grouped, is_template
 from bids_app.outputs import group_maps, regions
 from bids_app.outputs.writer import Derivative, add_writer
 from bids_app.settings import Settings, flag
@@ -23,7 +23,7 @@ from pipelines.fmri.images import read_grid
 from pipelines.fmri.questions import Score
 from pipelines.fmri.workflow import searchlight_gb
 from pipelines.graph import Graph, Step
-from pipelines.options import MAP_PERMUTATIONS, ClusterOptions, RegionOptions, TfceOptions
+from pipelines.options import ClusterOptions, RegionOptions, TfceOptions
 
 
 def add_group_fmri(graph: Graph, maps: list[Result], settings: Settings, findings: Findings) -> list[str]:
@@ -31,12 +31,12 @@ def add_group_fmri(graph: Graph, maps: list[Result], settings: Settings, finding
 
     def group_of(result: Result) -> Entities:
         space = result.entities.get("space", result.sidecar["Settings"].get("analysed_in", settings.assume_space))
-        return result.entities.without("sub", "stat", "model", "layer", "control").having(space=space)
+        return result.entities.without("sub", *OF_A_MODEL).having(space=space)
 
     left_out = []
     for entities, results in grouped((one for one in maps if "WarpedTo" not in one.sidecar), group_of).items():
         if not is_template(entities.get("space")):
-            way_out = " If they do share one, name it with --assume-space." * ("space" not in entities)
+            way_out = " If they do share one, name it with --assume-space." if "space" not in entities else ""
             left_out.append(
                 f"{entities}: the maps of participant {listing(sorted({one.participant for one in results}))} are not "
                 "in a template. The participant level needs a T1 or fMRIPrep's transforms to warp them, or a template "
@@ -68,7 +68,7 @@ class _Group:
         grids = [read_grid(path) for path in {result.participant: result.path for result in results}.values()]
         keys = [(grid.shape, grid.affine.round(3).tobytes()) for grid in grids]
         grid = grids[keys.index(max(keys, key=lambda key: (keys.count(key), key)))]
-        permutations = MAP_PERMUTATIONS if settings.permutations is None else settings.permutations
+        permutations = settings.group_permutations
         self.inference = steps.Inference(grid, settings.only(ClusterOptions), permutations, settings.seed)
         self.used = asdict(self.inference.options) | {"permutations": permutations, "group_seed": settings.seed}
         self.used |= {"alpha": settings.alpha, "atlas": settings.atlas if is_mni(entities["space"]) else None}

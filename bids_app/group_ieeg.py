@@ -20,7 +20,7 @@ from pipelines.errors import InputError, listing
 from pipelines.graph import Graph
 from pipelines.ieeg.fits import RIDGE
 from pipelines.ieeg.lineup import BASELINE, Entrant
-from pipelines.options import MAP_PERMUTATIONS, ScalingOptions, SelectionOptions
+from pipelines.options import ScalingOptions
 
 OF_ONE_FIT = ("pca_components", "band_ratios")
 
@@ -59,7 +59,7 @@ def _add_study(
     roster, selection = read_roster({unit: own[0].path for unit, own in units.items()}), None
     if selections:
         used |= _selection_settings(selections, units)
-        if settings.selection_q != SelectionOptions.selection_q:  # else the participant level's stands
+        if "selection_q" in settings.flags + settings.in_file:  # else the participant level's stands
             used["selection_q"] = settings.selection_q
         selection = pool_selections(roster, selections, used["selection_q"])
     options, sets = settings.only(ScalingOptions), electrode_sets(len(roster), selection)
@@ -72,7 +72,7 @@ def _add_study(
         "label": atlas_labels(roster, settings.atlas),
         "region": find_regions(roster, settings, findings),
     }
-    permutations = MAP_PERMUTATIONS if settings.permutations is None else settings.permutations
+    permutations = settings.group_permutations
     tests = scaling.Tests(permutations, options.resamples, settings.seed, settings.alpha)
     used |= asdict(options) | {"atlas": settings.atlas, "group_tests": asdict(tests)}
     used["regions"] = "table" if settings.electrode_regions else "column" if settings.region_column else "atlas"
@@ -92,7 +92,7 @@ def _add_study(
             entrants.append(_entrant(model, own, facts, settings))
     pairs = tuple(pair for pair in settings.compare if set(pair) <= {model for _, model in fits})
     cast = {"fits": tuple(fits), "profiles": profiles, "entrants": tuple(entrants), "pairs": pairs}
-    add_writer(graph, scaling.write_scaling, target, electrodes=electrodes, sets=sets, tests=tests, **cast)
+    add_writer(graph, scaling.write_scaling, target, 0.5, electrodes=electrodes, sets=sets, tests=tests, **cast)
 
 
 def _complete_fits(
@@ -134,9 +134,8 @@ def _selection_settings(selections: list[Result], units: dict[Entities, list[Res
             "Run the participant level with one --permutations for all, or choose with --participant-label."
         )
     fitted = next(iter(units.values()))[0]
-    shared_settings(
-        [selections[0], fitted], selections[0].sidecar["Settings"].keys() ^ fitted.sidecar["Settings"].keys()
-    )
+    of_one_only = selections[0].sidecar["Settings"].keys() ^ fitted.sidecar["Settings"].keys()
+    shared_settings([selections[0], fitted], of_one_only)  # refuses a selection that was made from other power
     return shared_settings(selections)
 
 

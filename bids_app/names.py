@@ -1,29 +1,15 @@
 """BIDS entities, and the file names made of them."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TypeVar
 
 Item = TypeVar("Item")
+OF_A_MODEL = ("model", "layer", "control", "stat")  # what tells one participant's maps apart
 ORDER = (
-    *(
-        "sub",
-        "ses",
-        "task",
-        "acq",
-        "ce",
-        "rec",
-        "dir",
-        "run",
-        "echo",
-        "part",
-        "proc",
-        "space",
-        "chunk",
-        "cohort",
-        "res",
-    ),
-    *("model", "layer", "minus", "control", "stat", "from", "to", "mode", "desc"),
+    *("sub", "ses", "task", "acq", "ce", "rec", "dir", "run", "echo", "part", "proc", "space", "chunk", "cohort"),
+    *("res", "model", "layer", "minus", "control", "stat", "from", "to", "mode", "desc"),
 )
 
 
@@ -76,6 +62,14 @@ def grouped(items: Iterable[Item], key: Callable[[Item], Entities]) -> dict[Enti
     for item in items:
         groups.setdefault(key(item), []).append(item)
     return groups
+
+
+def by_participant(paths: Iterable[Path]) -> defaultdict[str | None, list[Path]]:
+    """The files that name each participant. Those that name none are under None."""
+    files = defaultdict[str | None, list[Path]](list)
+    for path in paths:
+        files[Entities.of(path).get("sub")].append(path)
+    return files
 
 
 def is_template(space: str | None) -> bool:

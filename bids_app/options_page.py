@@ -1,7 +1,7 @@
 """docs/options.md, made from the settings model."""
 
 from bids_app.arguments import description, metavar
-from bids_app.settings import GROUPS, fields_of, flag
+from bids_app.settings import GROUPS, LEVEL_OF, fields_of, flag
 
 INTRODUCTION = """\
 # Options
@@ -13,7 +13,8 @@ cortexicon BIDS_DIR OUTPUT_DIR {participant,group} [options]
 `subject` and `dataset` also name the levels. `group` reads what `participant` wrote, and needs no option repeated.
 Long options take hyphens or underscores. `make options` writes this page from the settings model.
 
-`--config FILE` reads the same options from TOML. Flags override the file, and its paths are relative to the file:
+`--config FILE` reads the same options from TOML. Flags override the file, so `--no-banded` undoes
+`banded = true`. Its paths are relative to the file:
 
 ```toml
 model-rdm = ["models/animacy.csv", "shape=models/pixel distances.xlsx"]
@@ -26,12 +27,13 @@ def options_page() -> str:
     """The page, as Markdown."""
     lines = [INTRODUCTION]
     for group in GROUPS:
-        lines += [f"## {group.__doc__}", "", "| Option | Meaning |", "|---|---|"]
+        level = LEVEL_OF.get(fields_of(group)[0].name)
+        lines += [f"## {group.__doc__}", "", *([f"These act at the {level} level.", ""] if level else [])]
+        lines += ["| Option | Meaning |", "|---|---|"]
         for field in fields_of(group):
             value = "" if isinstance(field.default, bool) else f" {metavar(field)}"
-            lines.append(
-                f"| `{flag(field.name)}{value}{'...' * isinstance(field.default, tuple)}` | {description(field)} |"
-            )
+            several = "..." if isinstance(field.default, tuple) else ""
+            lines.append(f"| `{flag(field.name)}{value}{several}` | {description(field)} |")
         lines.append("")
     return "\n".join(lines)
 

@@ -17,7 +17,6 @@ from pipelines.ieeg.lineup import BASELINE
 from pipelines.ieeg.power_workflow import add_power
 from pipelines.ieeg.workflow import Listening, add_encoding, add_selection
 from pipelines.options import (
-    ELECTRODE_PERMUTATIONS,
     CleaningOptions,
     FurtherFitOptions,
     LagOptions,
@@ -82,7 +81,7 @@ def _add_selection(
 ) -> None:
     options, vectors = settings.only(SelectionOptions), [model.embed(words.text) for words in listening.words]
     null = {
-        "permutations": settings.permutations or ELECTRODE_PERMUTATIONS,
+        "permutations": settings.electrode_permutations,
         "seed": settings.seed,
         "folds": settings.folds,
     }

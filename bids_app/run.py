@@ -22,6 +22,7 @@ from bids_app.reports.record import GROUP, Record
 from bids_app.reports.workflow import add_page, stored_pages
 from bids_app.resources import memory_gb_for, threads_for
 from bids_app.settings import Settings
+from pipelines.errors import listing
 from pipelines.fingerprint import content_key
 from pipelines.graph import CUT_OFF, Graph
 from pipelines.options import SlurmOptions
@@ -60,19 +61,29 @@ def run(settings: Settings, command: str) -> Exit:
             record = Record(command, (*summary, *findings.notes), tuple(sorted(analysis.failures)))
             for name in pages:
                 record.about(name).save(root, name)
-        reports = _new_graph(settings)
-        for name in () if settings.no_reports else pages:
-            add_page(reports, root, name, Record.load(root, name))
-        failed = _execute(reports, root).failures + analysis.failures
-        opening = f". Open {root / pages[0]}.html" if reports.steps and (root / f"{pages[0]}.html").exists() else ""
+        failed = analysis.failures + _write_reports(settings, pages)
+        page = root / f"{pages[0]}.html"
+        where = f"{root}. Open {page}" if page.exists() and not settings.no_reports else root
         if failed:
-            say(f"Not every step finished; see {stem}.log. The results of the others are in {root}{opening}")
+            say(f"Not every step finished; see {stem}.log. The results of the others are in {where}")
         else:
-            cached = f", {analysis.n_cached} of {len(graph.steps)} steps from the cache" * bool(analysis.n_cached)
-            say(f"Done in {time.monotonic() - started:.0f} s{cached}. The results are in {root}{opening}")
-    if any(not failure.endswith(CUT_OFF) for failure in failed):
-        return Exit.STEP_FAILED
-    return Exit.TRY_AGAIN if failed else Exit.DONE
+            cached = f", {analysis.n_cached} of {len(graph.steps)} steps from the cache" if analysis.n_cached else ""
+            say(f"Done in {time.monotonic() - started:.0f} s{cached}. The results are in {where}")
+    return _exit_code(failed)
+
+
+def _write_reports(settings: Settings, pages: list[str]) -> list[str]:
+    """Returns the failures."""
+    graph, root = _new_graph(settings), settings.output_dir
+    for name in () if settings.no_reports else pages:
+        add_page(graph, root, name, Record.load(root, name))
+    return _execute(graph, root).failures
+
+
+def _exit_code(failures: list[str]) -> Exit:
+    if not failures:
+        return Exit.DONE
+    return Exit.TRY_AGAIN if all(failure.endswith(CUT_OFF) for failure in failures) else Exit.STEP_FAILED
 
 
 def _new_graph(settings: Settings) -> Graph:
@@ -85,10 +96,12 @@ def _plan(graph: Graph, settings: Settings, findings: Findings) -> tuple[list[st
     """Check the input and add the steps. Returns a summary, the datasets that are read, and the pages' names."""
     if settings.reports_only:
         return [], {}, stored_pages(settings)
+    if idle := settings.idle_flags():
+        findings.notes.append(f"At the {settings.level} level, there is no effect of {listing(idle)}.")
     if settings.level == "group":
         add_group(graph, settings, findings)
-        return [step.title for step in graph.steps.values()] * settings.dry_run, {}, [GROUP]
-    from bids_app.inputs.resolve import resolve  # loads pybids
+        return [step.title for step in graph.steps.values()] if settings.dry_run else [], {}, [GROUP]
+    from bids_app.inputs.resolve import resolve  # loads the readers of the input
 
     plan = resolve(settings, findings)
     add_participants_fmri(graph, plan, settings)

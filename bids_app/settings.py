@@ -17,6 +17,8 @@ from bids_app.option_types import (
     without_prefix,
 )
 from pipelines.options import (
+    ELECTRODE_PERMUTATIONS,
+    MAP_PERMUTATIONS,
     MOTION,
     CleaningOptions,
     ClusterOptions,
@@ -226,11 +228,29 @@ class Settings(
     bids_dir: Location
     output_dir: Location
     level: Literal["participant", "group"]
+    # The options that were typed, and those that the TOML file has, even as their defaults.
+    flags: tuple[str, ...] = dataclasses.field(default=(), compare=False)
+    in_file: tuple[str, ...] = dataclasses.field(default=(), compare=False)
+
+    @property
+    def group_permutations(self) -> int:
+        """Sign flips of participants."""
+        return MAP_PERMUTATIONS if self.permutations is None else self.permutations
+
+    @property
+    def electrode_permutations(self) -> int:
+        """Surrogates of each electrode."""
+        return ELECTRODE_PERMUTATIONS if self.permutations is None else self.permutations
 
     @property
     def computes(self) -> bool:
         """Whether any step is to run."""
         return not (self.dry_run or self.fetch_models)
+
+    def idle_flags(self) -> list[str]:
+        """Those that change an option of the other level."""
+        changed = (name for name in self.flags if getattr(self, name) != OPTIONS[name].default)
+        return [flag(name) for name in changed if LEVEL_OF.get(name, self.level) != self.level]
 
     def runs_a_network(self) -> bool:
         """Whether the settings name a model that needs torch, at the level that runs it."""
@@ -250,6 +270,15 @@ def fields_of(group: Any) -> tuple[dataclasses.Field[Any], ...]:
 
 GROUPS = Settings.__bases__
 OPTIONS = {field.name: field for group in GROUPS for field in fields_of(group)}
+# The other groups' options act at both levels, or some at each.
+AT_ONE_LEVEL = {
+    "participant": (
+        *(ContextOptions, CorpusModels, Word2vecOptions, ControlModels, RegistrationOptions, GlmOptions),
+        *(SearchlightOptions, IeegInputs, CleaningOptions, PowerOptions, LagOptions, RidgeOptions, FurtherFitOptions),
+    ),
+    "group": (ClusterOptions, GroupQuestions, TfceOptions, RegionOptions, ElectrodeRegions, ScalingOptions),
+}
+LEVEL_OF = {field.name: level for level, own in AT_ONE_LEVEL.items() for group in own for field in fields_of(group)}
 
 
 def flag(name: str) -> str:

@@ -31,7 +31,7 @@ def find_room_for_kernels() -> None:
 
 def prepare_workers(for_networks: bool) -> None:
     """Start it, so that the workers' libraries load on another core while the input is being checked."""
-    forkserver.set_forkserver_preload(LIBRARIES + NETWORK_LIBRARIES * for_networks)
+    forkserver.set_forkserver_preload(LIBRARIES + NETWORK_LIBRARIES if for_networks else LIBRARIES)
     on_interrupt = signal.signal(signal.SIGINT, signal.SIG_IGN)  # workers inherit this, and are ended from here
     forkserver.ensure_running()
     signal.signal(signal.SIGINT, on_interrupt)

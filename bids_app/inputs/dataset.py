@@ -1,14 +1,11 @@
 """Finding a dataset's files, and the metadata that they inherit."""
 
-import re
-import warnings
+import os
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from itertools import pairwise
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any
-
-from bids.layout import BIDSLayout, BIDSLayoutIndexer
 
 from bids_app.inputs.text import read_json
 from bids_app.names import Entities
@@ -16,6 +13,7 @@ from bids_app.settings import Settings
 from pipelines.errors import InputError, listing
 
 IMAGES = (".nii", ".nii.gz")
+UNUSED = ("dwi", "fmap", "figures")
 FILTER_KEYS = {
     **{"subject": "sub", "session": "ses", "acquisition": "acq", "ceagent": "ce"},
     **{"reconstruction": "rec", "direction": "dir", "resolution": "res"},
@@ -27,22 +25,20 @@ class Dataset:
 
     def __init__(self, root: Path, settings: Settings) -> None:
         self.root, self._settings = root, settings
-        chosen = "|".join(map(re.escape, settings.participant_label)) or "[^/]+"
-        ignore = [re.compile(rf"^/(?!sub-({chosen})(/|$))[^/]+/"), re.compile(r"/(\.|(dwi|fmap|figures)/)")]
-        with warnings.catch_warnings(action="ignore"):
-            # Sidecars are read as they are needed: pybids would parse all of them, and stop at any bad one.
-            indexer = BIDSLayoutIndexer(validate=False, ignore=ignore, index_metadata=False)
-            layout = BIDSLayout(root, validate=False, indexer=indexer)
-        self._files: dict[str, list[tuple[Path, Entities]]] = defaultdict(list)
-        # A MEF3 recording is a folder, of which pybids lists only the contents.
-        names = {re.sub(r"(_ieeg\.mefd)/.*", r"\1", name) for name in layout.get(return_type="filename")}
-        for path in sorted(map(Path, names)):
-            self._files[path.name.rpartition("_")[2]].append((path, Entities.of(path)))
+        self._filter = _read_filter(settings.bids_filter_file)
+        # By ending, and then by participant.
+        self._files = defaultdict[str, defaultdict[str | None, list[tuple[Path, Entities]]]](lambda: defaultdict(list))
+        for path in sorted(_list_files(root, settings.participant_label)):
+            entities = Entities.of(path)
+            self._files[path.name.rpartition("_")[2]][entities.get("sub")].append((path, entities))
+
+    def _all(self, ending: str) -> Iterator[tuple[Path, Entities]]:
+        return chain.from_iterable(self._files[ending].values())
 
     def runs(self, suffix: str, extensions: Iterable[str]) -> list[Path]:
         """The data files that the settings select, in the order of their entities."""
-        wanted = _read_filter(self._settings.bids_filter_file).get(suffix, {}) | self._settings.selection()
-        found = (file for extension in extensions for file in self._files[suffix + extension])
+        wanted = self._filter.get(suffix, {}) | self._settings.selection()
+        found = (file for extension in extensions for file in self._all(suffix + extension))
         kept = (file for file in found if "sub" in file[1] and _passes(file[1], wanted))
         ordered = sorted(kept, key=lambda file: file[1].order())
         for (path, entities), (twin, same) in pairwise(ordered):
@@ -53,16 +49,21 @@ class Dataset:
 
     def of_participant(self, ending: str, entities: Entities, key: str = "") -> list[tuple[Path, Entities]]:
         """A participant's files that end in `ending`, from any session, and pass the filter file's `key`."""
-        wanted = _read_filter(self._settings.bids_filter_file).get(key, {}) if key else {}
-        found = (file for file in self._files[ending] if file[1].get("sub") == entities["sub"])
+        wanted, found = self._filter.get(key, {}), self._files[ending].get(entities["sub"], [])
         return [(path, own) for path, own in found if _passes(own, wanted)]
 
     def applicable(self, ending: str, entities: Entities, datatype: str) -> list[Path]:
         """The files that end in `ending` and apply to a data file, from its folder or above; the nearest last."""
         above = [f"{key}-{entities[key]}" for key in ("sub", "ses") if key in entities]
         folder = self.root.joinpath(*above, datatype)
-        found = [(path, own) for path, own in self._files[ending] if folder.is_relative_to(path.parent)]
-        return [path for *_, path in sorted((len(p.parts), len(own), p) for p, own in found if own.covers(entities))]
+        above_too, files = {folder, *folder.parents}, self._files[ending]
+        found = [
+            (len(path.parts), len(own), path)
+            for participant in {None, entities.get("sub")}
+            for path, own in files.get(participant, [])
+            if own.covers(entities) and path.parent in above_too
+        ]
+        return [path for *_, path in sorted(found)]
 
     def nearest(self, ending: str, entities: Entities, datatype: str) -> Path | None:
         """The most specific of those files."""
@@ -77,12 +78,22 @@ class Dataset:
 
     def spaces(self, ending: str) -> set[str | None]:
         """The spaces of all files that end in `ending`."""
-        return {entities.get("space") for _, entities in self._files[ending]}
+        return {entities.get("space") for _, entities in self._all(ending)}
 
     def metadata(self, suffix: str, entities: Entities) -> dict[str, Any]:
         """The sidecars' fields, the most specific winning."""
         sidecars = self.applicable(f"{suffix}.json", entities, "func" if suffix == "bold" else suffix)
         return {key: value for path in sidecars for key, value in read_json(path).items()}
+
+
+def _list_files(root: Path, participants: tuple[str, ...]) -> Iterator[Path]:
+    """Those at the top and in these participants' folders, or in all, with links to content that is not fetched."""
+    for folder, folders, files in os.walk(root, followlinks=True):
+        if Path(folder) == root:
+            folders[:] = [name for name in folders if name[:4] == "sub-" and name[4:] in (participants or [name[4:]])]
+        recordings = [name for name in folders if name.endswith("_ieeg.mefd")]  # a MEF3 recording is a folder
+        yield from (Path(folder, name) for name in files + recordings if not name.startswith("."))
+        folders[:] = [name for name in folders if not name.startswith(".") and name not in (*UNUSED, *recordings)]
 
 
 def is_rest(entities: Entities) -> bool:

@@ -39,7 +39,7 @@ class Findings:
     def stop_if_problems(self) -> None:
         """Raise every problem so far as one error."""
         if problems := list(dict.fromkeys(self.problems)):
-            rest = [f"... and {len(problems) - MOST_SHOWN} more."] * (len(problems) > MOST_SHOWN)
+            rest = [f"... and {len(problems) - MOST_SHOWN} more."] if len(problems) > MOST_SHOWN else []
             codes = {self._codes.get(problem, Exit.BAD_INPUT) for problem in problems}
             raise Refusal("\n".join(problems[:MOST_SHOWN] + rest), codes.pop() if len(codes) == 1 else Exit.BAD_INPUT)
 

@@ -1,35 +1,28 @@
 """From raw or preprocessed runs to checked fMRI records."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
-
+from bids_app.inputs.confounds import find_confounds, read_confounds
 from bids_app.inputs.dataset import IMAGES, Dataset, is_rest, positive_field
+from bids_app.inputs.events import check_durations, read_events
 from bids_app.inputs.findings import Findings
 from bids_app.inputs.images import load_image
 from bids_app.inputs.plan import FmriRun, FmriUnit
 from bids_app.inputs.preprocessed import choose_images
 from bids_app.inputs.raw import check_raw_settings, complete_raw, t1_files
 from bids_app.inputs.routes import check_grid, complete_preprocessed, transform_files
-from bids_app.inputs.tables import MISSING, read_table
 from bids_app.inputs.text import composed
 from bids_app.limits import check_limit
-from bids_app.names import Entities, grouped
+from bids_app.names import Entities, by_participant, grouped
 from bids_app.settings import Settings
-from pipelines.arrays import Floats
 from pipelines.errors import InputError, listing, suggestion
 from pipelines.fmri.design import Events, design_matrix
-from pipelines.fmri.glm import fill_gaps
-from pipelines.fmri.preprocessing.confounds import UNSTEADY
 from pipelines.fmri.records import Series
-from pipelines.options import DISTANCES, MOTION
+from pipelines.options import DISTANCES
 
 LONGEST_TR_S = 30
-# A last block may outlast its run. If this share of the trials do, by this long, the durations are not seconds.
-MOST_OVERRUNNING, OVERRUN_S = 0.25, 30
 
 
 def _images(raw: Dataset, preprocessed: Dataset | None, settings: Settings) -> list[Path]:
@@ -45,10 +38,9 @@ def fmri_files(raw: Dataset, preprocessed: Dataset | None, settings: Settings) -
         if not is_rest(entities) and (events := raw.nearest("events.tsv", entities, "func")):
             yield from (image, events, *raw.applicable("bold.json", entities, "func"))
             if preprocessed:
-                yield from (_mask_file(preprocessed, entities), _confounds_file(preprocessed, entities))
-                yield from preprocessed.applicable("bold.json", entities, "func") + transform_files(
-                    preprocessed, entities
-                )
+                yield from (_mask_file(preprocessed, entities), find_confounds(preprocessed, entities))
+                yield from preprocessed.applicable("bold.json", entities, "func")
+                yield from transform_files(preprocessed, entities)
             else:
                 yield from t1_files(entities, raw)[:1]
 
@@ -56,8 +48,10 @@ def fmri_files(raw: Dataset, preprocessed: Dataset | None, settings: Settings) -
 def resolve_fmri(raw: Dataset, preprocessed: Dataset | None, settings: Settings, findings: Findings) -> list[FmriUnit]:
     """Check every run, and group the runs that make a map together. With no preprocessed data they are the raw ones."""
     images = _images(raw, preprocessed, settings)
+    participants = by_participant(images)
     for bold in raw.runs("bold", IMAGES):
-        if preprocessed and not any(Entities.of(bold).without("echo", "part").covers(Entities.of(i)) for i in images):
+        run = Entities.of(bold).without("echo", "part")
+        if preprocessed and not any(run.covers(Entities.of(image)) for image in participants[run["sub"]]):
             findings.notes.append(f"Left out {bold.name}: {preprocessed.root} has no image of it in the chosen space.")
 
     runs, labels = [], set()
@@ -68,7 +62,7 @@ def resolve_fmri(raw: Dataset, preprocessed: Dataset | None, settings: Settings,
             findings.notes.append(f"Left out {image.name}: {'resting state' if is_rest(entities) else 'no events'}.")
             continue
         with findings.checking():
-            events, counts, seen = _read_events(events_file, settings)
+            events, counts, seen = read_events(events_file, settings)
             labels |= seen
             if events.conditions:
                 runs.append(_run(image, events_file, events, counts, raw, preprocessed, settings, findings))
@@ -129,15 +123,16 @@ def _run(
         raise InputError(f"{image} is not a series of volumes: its shape is {header.shape}.")
     n_volumes = header.shape[3]
     tr, start_s = _timing(image, raw, preprocessed)
-    _check_durations(events_file, events, n_volumes * tr + start_s)
+    check_durations(events_file, events, n_volumes * tr + start_s)
 
-    names, confounds, motion = [name for name in settings.confounds if name != "none"], None, None
-    mask, confounds_file, to_come = None, None, () if preprocessed else tuple(names)
+    names = [name for name in settings.confounds if name != "none"]
+    to_come = () if preprocessed else tuple(names)
+    mask = confounds_file = confounds = motion = None
     if preprocessed:
         _check_dropped_volumes(image, n_volumes, start_s / tr, raw)
-        mask, confounds_file = _mask_file(preprocessed, entities), _confounds_file(preprocessed, entities)
+        mask, confounds_file = _mask_file(preprocessed, entities), find_confounds(preprocessed, entities)
         if confounds_file:
-            names, confounds, motion = _read_confounds(confounds_file, n_volumes, names)
+            names, confounds, motion = read_confounds(confounds_file, n_volumes, names)
         elif names:
             findings.notes.append(f"{image.name} has no confounds table, so its GLM has no motion regressors.")
             names = []
@@ -173,16 +168,6 @@ def _timing(image: Path, raw: Dataset, preprocessed: Dataset | None) -> tuple[fl
     return tr, start_s
 
 
-def _check_durations(path: Path, events: Events, end_s: float) -> None:
-    inside = events.onsets_s < end_s
-    overrunning = inside & (events.onsets_s + events.durations_s > end_s + OVERRUN_S)
-    if overrunning.sum() > max(1, MOST_OVERRUNNING * inside.sum()):
-        raise InputError(
-            f"{path}: the durations reach {events.durations_s.max():g}, so many trials outlast the run, which ends at "
-            f"{end_s:g} s. Durations must be in seconds."
-        )
-
-
 def _check_dropped_volumes(image: Path, n_volumes: int, start_in_trs: float, raw: Dataset) -> None:
     """Onsets count from the raw run's first volume, and only StartTime can say that the first few were removed."""
     for extension in IMAGES:
@@ -204,45 +189,3 @@ def _mask_file(preprocessed: Dataset, entities: Entities) -> Path | None:
     masks = (path for extension in IMAGES for path in preprocessed.applicable(f"mask{extension}", wanted, "func"))
     same_space = [path for path in masks if Entities.of(path).get("space") == entities.get("space")]
     return same_space[-1] if same_space else None
-
-
-def _confounds_file(preprocessed: Dataset, entities: Entities) -> Path | None:
-    endings = ("timeseries.tsv", "regressors.tsv", "desc-confounds.tsv", "confounds.tsv")
-    return next(
-        filter(None, (preprocessed.nearest(e, entities.having(desc="confounds"), "func") for e in endings)), None
-    )
-
-
-def _read_confounds(path: Path, n_volumes: int, chosen: list[str]) -> tuple[list[str], Floats, Floats | None]:
-    """The names and values of the confounds, and the motion parameters if the table has them."""
-    table = read_table(path)
-    if len(table.rows) != n_volumes:
-        raise InputError(f"{path} has {len(table.rows)} rows, but its run has {n_volumes} volumes.")
-    names = chosen + [name for name in table.header if name.startswith(UNSTEADY)]
-    columns = [table.require(name, way_out="Choose the columns with --confounds.") for name in names]
-    motion = table.numbers(map(table.require, MOTION)) if set(MOTION) <= set(table.header) else None
-    return names, fill_gaps(table.numbers(columns)), motion
-
-
-def _read_events(path: Path, settings: Settings) -> tuple[Events, dict[str, int], set[str]]:
-    """The trials to model, counts of the rows that needed care, and every label in the file."""
-    table = read_table(path)
-    if not table.rows:
-        return Events(np.empty(0), np.empty(0), ()), {}, set()
-    labels = table.text(
-        table.require(settings.condition_column, way_out="Choose one with --condition-column, or another --task.")
-    )
-    onsets, durations = (table.numbers(table.require(name)) for name in ("onset", "duration"))
-    if settings.condition_pattern:
-        matches = (re.search(settings.condition_pattern, label) for label in labels)
-        labels = [(match[min(1, match.re.groups)] or "") if match else "" for match in matches]
-    named = ~np.isin(labels, [*MISSING, *map(composed, settings.drop_conditions)])
-    kept = named & np.isfinite(onsets)
-    counts = {
-        "EventsWithoutOnset": int((named & ~kept).sum()),
-        "EventsWithoutCondition": int(np.isin(labels, MISSING).sum()),
-        "EventsWithoutDuration": int((kept & ~(durations > 0)).sum()),
-    }
-    conditions = tuple(label for label, keep in zip(labels, kept, strict=True) if keep)
-    check_limit(len(set(conditions)), "conditions", path, "Is --condition-column the right one?")
-    return Events(onsets[kept], np.nan_to_num(durations[kept]), conditions), counts, set(labels)

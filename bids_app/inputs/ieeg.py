@@ -29,7 +29,7 @@ from pipelines.ieeg.lags import usable_words
 from pipelines.ieeg.power import wavelet_frequencies
 from pipelines.ieeg.records import Words
 from pipelines.ieeg.selection import check_permutations
-from pipelines.options import ELECTRODE_PERMUTATIONS, LagOptions, PowerOptions
+from pipelines.options import LagOptions, PowerOptions
 
 SAME_RATE = 1e-3
 
@@ -42,7 +42,8 @@ def resolve_ieeg(
     `recorded` holds the recordings. If it is a derivative, its own sidecars count before the raw ones.
     """
     with findings.checking():
-        check_permutations(settings.permutations or ELECTRODE_PERMUTATIONS)
+        if settings.permutations:
+            check_permutations(settings.permutations)
     if settings.device == "cuda" and settings.executor == "local":
         choose_device(settings.device)
     findings.notes += [f"Left out {path.name}: resting state." for path in paths if is_rest(Entities.of(path))]

@@ -134,7 +134,7 @@ class Plan:
             for unit in self.ieeg
         ]
         labels = [m.label for task in self.tasks.values() for m in task.models] + [m.label for m in self.word_models]
-        return lines + [f"Models: {', '.join(dict.fromkeys(labels))}"] * bool(labels)
+        return [*lines, f"Models: {', '.join(dict.fromkeys(labels))}"] if labels else lines
 
 
 def task_of(entities: Entities) -> Entities:

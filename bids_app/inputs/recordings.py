@@ -14,7 +14,7 @@ import numpy as np
 from bids_app.inputs.dataset import Dataset, is_rest
 from bids_app.inputs.findings import Findings
 from bids_app.inputs.tables import MISSING, Table, is_number_or_missing
-from bids_app.names import Entities
+from bids_app.names import Entities, by_participant
 from bids_app.settings import Settings
 from pipelines.arrays import Floats
 from pipelines.errors import InputError, listing
@@ -64,7 +64,8 @@ def find_recordings(raw: Dataset, settings: Settings, findings: Findings) -> tup
     recordings = chosen(recorded)
 
     everything = (path for dataset in (raw, *derived) for path in dataset.runs("ieeg", EXTENSIONS))
-    others = [path for path in everything if not any(_same_run(path, taken) for taken in recordings)]
+    taken = by_participant(recordings)
+    others = [path for path in everything if not any(_same_run(path, own) for own in taken[Entities.of(path)["sub"]])]
     if desc and recordings:
         findings.notes += dict.fromkeys(f"Left out {_run_of(path)}: it has no desc-{desc}." for path in others)
     elif desc or (others := [path for path in others if not is_rest(Entities.of(path))]):
@@ -72,8 +73,8 @@ def find_recordings(raw: Dataset, settings: Settings, findings: Findings) -> tup
         choice = (
             f"Choose one of {listing(labels)} with --ieeg-desc." if labels else "--ieeg-desc needs one with a desc."
         )
-        only = f", only {listing((path.name for path in others), 4)}" * bool(others)
-        part = " Or leave those runs out, as with --participant-label." * bool(recordings)
+        only = f", only {listing((path.name for path in others), 4)}" if others else ""
+        part = " Or leave those runs out, as with --participant-label." if recordings else ""
         kind = f"desc-{desc} iEEG recording" if desc else "raw iEEG recording of some runs"
         raise InputError(f"There is no {kind}{only}. {choice}{part}")
     return recorded, recordings
@@ -133,7 +134,7 @@ def _open(path: Path, of_edf: tuple[str, ...], state_of_files: str) -> Any:
             return mne.io.read_raw(path, verbose="error", **only)
     except Exception as error:  # MNE's readers raise errors of many kinds
         cause = " ".join(str(error).split()) or "it is damaged."
-        way_out = " MATLAB 7.3 files need the package pymatreader." * ("v7.3" in cause)
+        way_out = " MATLAB 7.3 files need the package pymatreader." if "v7.3" in cause else ""
         raise InputError(f"{path} cannot be read: {cause}{way_out}") from error
 
 

@@ -24,7 +24,8 @@ def resolve(settings: Settings, findings: Findings) -> Plan:
     if recorded is not raw:
         datasets["recordings"] = recorded.root
 
-    needed, preprocessed, with_fmri = [*ieeg_files(recordings, (recorded, raw))], None, False
+    needed = [*ieeg_files(recordings, (recorded, raw))]
+    preprocessed, with_fmri = None, False
     if settings.modality != "ieeg":
         with findings.checking():
             if folder := find_preprocessed(settings):
@@ -34,9 +35,8 @@ def resolve(settings: Settings, findings: Findings) -> Plan:
     if settings.stimuli and settings.stimuli.exists():
         with findings.checking():
             stimuli = StimulusTable(settings)
-            needed += stimuli.files("picture") * bool(settings.vision_model) + stimuli.files("sound") * bool(
-                settings.speech_model
-            )
+            needed += stimuli.files("picture") if settings.vision_model else []
+            needed += stimuli.files("sound") if settings.speech_model else []
     check_fetched(needed, settings)
 
     if with_fmri:

@@ -1,7 +1,8 @@
 """The participant level's results, as the group level finds and checks them."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -38,14 +39,14 @@ def find_results(pattern: str, settings: Settings, findings: Findings) -> list[R
 
 def current_results(paths: Iterable[Path], root: Path, findings: Findings) -> list[Result]:
     """The files that are finished and up to date. Each of the others is a problem."""
-    results = []
+    results, read_source = [], cache(lambda path: read_json(path) if path.exists() else None)
     for path in sorted(path for path in paths if not path.name.startswith(".")):
         with findings.checking():
             if not sidecar_of(path).exists():
                 raise InputError(f"{path.name} has no sidecar, so it is not finished. Run its participant again.")
             result = Result(path, Entities.of(path), read_json(sidecar_of(path)))
             if "RunKeys" in result.sidecar:
-                _check_current(result, root)
+                _check_current(result, root, read_source)
             results.append(result)
     return results
 
@@ -55,18 +56,17 @@ def stored_at(uri: str, root: Path) -> Path:
     return root / uri.removeprefix("bids::")
 
 
-def _check_current(result: Result, root: Path) -> None:
+def _check_current(result: Result, root: Path, read_source: Callable[[Path], Any]) -> None:
     """The runs and the RDMs that a result was made from must still be the ones in OUTPUT_DIR."""
     used, sources = result.sidecar["Settings"], result.sidecar["Sources"]
     rdms = {uri: used["controls"].get(uri, used["model"]) for uri in sources if uri.startswith("bids::models/")}
     for uri, expected in (result.sidecar["RunKeys"] | rdms).items():
-        if (source := sidecar_of(stored_at(uri, root))).exists():
-            now = read_json(source)
-            if (now["Settings"] if uri in rdms else now.get("RunKeys", {}).get(uri)) != expected:
-                raise InputError(
-                    f"{result.path.name} is out of date: {source.stem} has since been computed from other input or "
-                    "settings. Run the participant level again with that model, or delete its files."
-                )
+        now = read_source(source := sidecar_of(stored_at(uri, root)))
+        if now and (now["Settings"] if uri in rdms else now.get("RunKeys", {}).get(uri)) != expected:
+            raise InputError(
+                f"{result.path.name} is out of date: {source.stem} has since been computed from other input or "
+                "settings. Run the participant level again with that model, or delete its files."
+            )
 
 
 def shared_settings(results: list[Result], apart_from: Iterable[str] = ()) -> dict[str, Any]:

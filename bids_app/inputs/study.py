@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from bids_app.inputs.tables import read_table
 from bids_app.inputs.text import read_json, require_file
 from bids_app.names import Entities
 from bids_app.outputs.fmri import MAP
+from bids_app.outputs.models import read_stored_rdm
 from bids_app.outputs.writer import sidecar_of
 from bids_app.settings import fields_of
 from pipelines.arrays import Floats
@@ -48,6 +50,7 @@ def read_study(maps: dict[Score, list[Result]], root: Path) -> StoredStudy:
         sorted({condition for result in everyone.values() for condition in result.sidecar["Conditions"]})
     )
     models, facts, controls = {}, {}, dict[str, Floats]()
+    read = cache(partial(stored_rdm, conditions=conditions, root=root))
     for score, results in maps.items():
         if lacking := sorted(everyone.keys() - {result.participant for result in results}):
             raise InputError(
@@ -56,20 +59,20 @@ def read_study(maps: dict[Score, list[Result]], root: Path) -> StoredStudy:
             )
         own = shared_settings(results)
         if score.control:
-            rdms = np.array([read_rdm(uri, conditions, root)[0] for uri in own["controls"]])
+            rdms = np.array([read(uri)[0] for uri in own["controls"]])
             if not np.array_equal(controls.setdefault(score.control, rdms), rdms, equal_nan=True):
                 raise InputError(f"The control set {score.control} differs between models. Run them again together.")
             continue
         uri = next(source for source in results[0].sidecar["Sources"] if source.startswith("bids::models/"))
-        rdm, about = facts[score.model] = read_rdm(uri, conditions, root)
+        rdm, about = facts[score.model] = read(uri)
         sets = tuple(other.control for other in maps if other.model == score.model)
-        models[score.model] = Candidate(rdm, _family(about["Family"], results[0].entities, maps), size_of(about), sets)
+        models[score.model] = Candidate(rdm, _family(about["Family"], results[0].entities, maps), _size(about), sets)
     participants = tuple(_participant(result, root) for _, result in sorted(everyone.items()))
     about_models = {name: about for name, (_, about) in facts.items()}
     return StoredStudy(Study(conditions, models, controls), participants, used, about_models)
 
 
-def size_of(about: Mapping[str, Any]) -> float | None:
+def _size(about: Mapping[str, Any]) -> float | None:
     """A model's size within its family, from its RDM's sidecar."""
     return about.get("Size") or about.get("Sentences") or about.get("Parameters")
 
@@ -80,17 +83,15 @@ def _family(name: str | None, own: Entities, maps: dict[Score, list[Result]]) ->
     return f"{name}layer{own['layer']}" if name and len(layers) > 1 else name
 
 
-def read_rdm(uri: str, conditions: tuple[str, ...], root: Path) -> tuple[Floats, dict[str, Any]]:
+def stored_rdm(uri: str, conditions: tuple[str, ...], root: Path) -> tuple[Floats, dict[str, Any]]:
     """A stored RDM's distances between these conditions, and its sidecar."""
-    table, about = read_table(stored_at(uri, root)), read_json(sidecar_of(stored_at(uri, root)))
-    labels = table.header[1:]
-    if not set(conditions) <= set(labels):
+    labels, rdm = read_stored_rdm(path := stored_at(uri, root))
+    places = {label: place for place, label in enumerate(labels)}
+    if not set(conditions) <= places.keys():
         raise InputError(
-            f"{table.path} lacks some participants' conditions. "
-            "Run the participant level again for all participants together."
+            f"{path} lacks some participants' conditions. Run the participant level again for all of them together."
         )
-    places = [labels.index(condition) for condition in conditions]
-    return table.only_rows(places).numbers(1 + place for place in places), about
+    return rdm[np.ix_(*[[places[condition] for condition in conditions]] * 2)], read_json(sidecar_of(path))
 
 
 def _participant(result: Result, root: Path) -> Participant:

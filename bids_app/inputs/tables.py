@@ -73,26 +73,26 @@ class Table:
             return self.numbers([columns])[:, 0]
         columns = list(columns)
         values = np.full((len(self.rows), len(columns)), np.nan)
-        examples = {}
+        examples = {}  # of each decimal mark
         for line, row, numbers in zip(self.lines, self.rows, values, strict=True):
             for index, column in enumerate(columns):
                 cell = row[column].replace("\N{MINUS SIGN}", "-")
                 if NUMBER.fullmatch(cell):
                     numbers[index] = float(cell.replace(",", "."))
-                    examples["," in cell, "." in cell] = f"{cell} on line {line}"
+                    if (mark := "," if "," in cell else ".") not in examples and mark in cell:
+                        examples[mark] = f"{cell} on line {line}"
                 elif cell.lower() not in (*MISSING, "nan"):
                     raise InputError(
                         f'{self.path}, line {line}: "{cell}" in column "{self.header[column]}" is not a plain '
                         "number. Write it with no unit or thousands separator, or as n/a."
                     )
-        if (True, False) in examples and (False, True) in examples:
+        if len(examples) > 1:
             raise InputError(
-                f"{self.path} has numbers with a comma ({examples[True, False]}) and with a point "
-                f"({examples[False, True]}). Use one decimal mark, and no thousands separator."
+                f"{self.path} has numbers with a comma ({examples[',']}) and with a point ({examples['.']}). "
+                "Use one decimal mark, and no thousands separator."
             )
-        for mark in ",.":
-            if (mark == ",", mark == ".") in examples:
-                self._check_is_decimal(mark, columns, examples[mark == ",", mark == "."])
+        for mark, example in examples.items():
+            self._check_is_decimal(mark, columns, example)
         return values
 
     def _check_is_decimal(self, mark: str, columns: list[int], example: str) -> None:

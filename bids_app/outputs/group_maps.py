@@ -13,7 +13,7 @@ from pipelines.arrays import Floats
 from pipelines.atlas import NEAREST_MM, Atlas
 from pipelines.job import Job
 
-WORTH_A_NOTE = 0.1
+MOST_LOST = 0.1  # of the voxels, before users are told
 Maps = dict[tuple[str, str | None], tuple[Floats, str]]
 """Each map and its description, by its `stat` and `desc`."""
 
@@ -34,7 +34,7 @@ def write_clusters(
         "SignFlips": len(found["null"]),
     }
     facts |= {"FwhmVoxels": found["fwhm"], "Resels": found["resels"]} if np.isfinite(found["fwhm"]).all() else {}
-    if (lost := 1 - facts["VoxelsTested"] / facts["VoxelsInAnyMap"]) > WORTH_A_NOTE:
+    if (lost := 1 - facts["VoxelsTested"] / facts["VoxelsInAnyMap"]) > MOST_LOST:
         job.tell(f"{lost:.0%} of the voxels are not tested, since too few participants have them. See --min-coverage.")
     if 2.0 ** -len(participants) >= target.settings["alpha"]:
         job.tell(f"With {len(participants)} participants, sign flips cannot give a p below {target.settings['alpha']}.")

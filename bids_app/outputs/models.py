@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from bids_app.inputs.plan import Model, Plan
-from bids_app.inputs.tables import read_table
-from bids_app.inputs.text import read_json
+from bids_app.inputs.tables import unguarded
+from bids_app.inputs.text import read_json, require_file
 from bids_app.names import Entities
 from bids_app.outputs.folder import cite
 from bids_app.outputs.writer import Derivative, save_rows, sidecar_of
 from bids_app.settings import Settings
 from pipelines.arrays import Floats
+from pipelines.errors import InputError
 from pipelines.fingerprint import digest
 from pipelines.job import Job
 from pipelines.language.rdms import ModelRdms, varies
@@ -45,7 +46,7 @@ def write_rdms(
     for layer, rdm in rdms.by_layer.items():
         own = at_layer(target, layer)
         labels, whole, earlier = _with_earlier_conditions(own, conditions, rdm)
-        rows = [("condition", *labels), *((label, *row) for label, row in zip(labels, whole, strict=True))]
+        rows = [("condition", *labels), *((label, *row) for label, row in zip(labels, whole.tolist(), strict=True))]
         frequencies = earlier.get(FREQUENCIES, {}) | dict(zip(conditions, facts.get(FREQUENCIES, ()), strict=False))
         by_condition = {FREQUENCIES: frequencies} if frequencies else {}
         written += own.write(RDM, partial(save_rows, rows=rows), described | facts | by_condition)
@@ -61,12 +62,25 @@ def _with_earlier_conditions(
     sidecar = sidecar_of(path := target.path(RDM))
     if not (path.exists() and sidecar.exists() and read_json(sidecar)["SettingsHash"] == digest(target.settings)):
         return list(conditions), rdm, {}
-    table = read_table(path, "\t")
-    labels = sorted({*conditions, *table.header[1:]})
-    whole = np.full((len(labels),) * 2, np.nan)
-    for own, values in ((table.header[1:], table.numbers(range(1, len(table.header)))), (conditions, rdm)):
-        whole[np.ix_(*[[labels.index(label) for label in own]] * 2)] = values
-    return labels, whole, read_json(sidecar)
+    earlier, distances = read_stored_rdm(path)
+    places = {label: place for place, label in enumerate(sorted({*conditions, *earlier}))}
+    whole = np.full((len(places),) * 2, np.nan)
+    for own, values in ((earlier, distances), (conditions, rdm)):
+        whole[np.ix_(*[[places[label] for label in own]] * 2)] = values
+    return list(places), whole, read_json(sidecar)
+
+
+def read_stored_rdm(path: Path) -> tuple[list[str], Floats]:
+    """The labels and distances of a file that `write_rdms` has written."""
+    import pandas as pd
+
+    try:
+        table = pd.read_csv(
+            require_file(path), sep="\t", index_col=0, dtype={0: str}, keep_default_na=False, na_values="n/a"
+        )
+        return [unguarded(label) for label in table.index], table.to_numpy(float)
+    except ValueError as error:
+        raise InputError(f"{path} is damaged or gone. Delete it, and run the participant level again.") from error
 
 
 def word_model_facts(embeddings: list[Embeddings], place: dict[str, Any]) -> dict[str, Any]:

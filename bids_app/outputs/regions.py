@@ -20,6 +20,7 @@ COLUMNS = {
     "control": "The control set that is partialled out.",
     "test": "model: z > 0. versus_full and pair: the difference in z, two-sided. trend: z rises with log size.",
     "family": "The model's family.",
+    "size": "Its size within that family: sentences of the corpus, parameters, or as given.",
     "model": "The model.",
     "versus": "The model that it is compared with, on the pairs of conditions that both have.",
     "participant": "The participant.",
@@ -43,7 +44,7 @@ COLUMNS = {
 }
 TABLES = {
     "tests": "region defined_by control test family model versus n mean sem t p q null",
-    "scores": "region participant voxels control model z",
+    "scores": "region participant voxels control model z family size",
     "ceilings": "region lower upper",
     "words": "region control model condition mean sem",
     "subsets": "region control model removed subset mean sem",

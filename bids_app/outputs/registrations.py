@@ -58,7 +58,7 @@ def accept(job: Job, registration: Registration[Found], standard: Standard, writ
     """Pass on what a good registration found. It waits for `written`, so that the picture is there to be seen."""
     if fault := standard.fault(registration):
         picture = standard.figure.path(standard.ending)
-        lower = f" If the picture shows a good fit, lower {standard.option}." * (not registration.fault)
+        lower = f" If the picture shows a good fit, lower {standard.option}." if not registration.fault else ""
         raise InputError(f"{standard.failure}: {fault}. See {picture}. {standard.way_out}.{lower}")
     return registration.found
 

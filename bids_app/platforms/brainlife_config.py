@@ -145,7 +145,7 @@ def _flags(key: str, value: Any, folder: Path) -> list[str]:
     default = OPTIONS[key].default if key in OPTIONS else None
     if isinstance(default, bool):
         try:
-            return [flag(key)] * pydantic.TypeAdapter(bool).validate_python(value)
+            return [flag(key)] if pydantic.TypeAdapter(bool).validate_python(value) else []
         except pydantic.ValidationError as error:
             raise InputError(f"{key} must be true or false, not {value!r}.") from error
     values = _as_list(value)

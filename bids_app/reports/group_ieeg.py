@@ -102,7 +102,8 @@ def _answer(scope: _Scope) -> list[str]:
     best, tests = models.iloc[0], scope.rows("comparisons", region=ALL, measure="r_heldout")
     line = (
         f"iEEG: over {counted(best['electrodes'], 'electrode')} of {counted(best['participants'], 'participant')}, "
-        f"{best['model']} predicts {'best, ' * (len(models) > 1)}at a held-out r of {written(best['r_heldout'])}."
+        f"{best['model']} predicts {'best, ' if len(models) > 1 else ''}at a held-out r of "
+        f"{written(best['r_heldout'])}."
     )
     for fit in scope.rows("fits", region=ALL, family=ALL, measure="r_heldout").itertuples():
         line += f" Ten times the parameters change it by {written(fit.slope)} (p = {written(fit.p)})."
@@ -152,6 +153,7 @@ def _models(scope: _Scope) -> Iterator[Item]:
 def _families(scope: _Scope) -> Iterator[Item]:
     models = scope.rows("models", region=ALL)
     names = models["family"].fillna(models["trained"].map({True: "no family", False: UNTRAINED}))
+    by_region = scope.participants("region")
     for family, members in models.groupby(names, sort=False)["model"]:
 
         def own(table: str, *more: str, members: pd.Series = members) -> pd.DataFrame:
@@ -179,7 +181,7 @@ def _families(scope: _Scope) -> Iterator[Item]:
             "Means over each region's electrodes, with participants in grey. "
             f"The change is from the family's smallest model. {INTERVALS}"
         )
-        each = scope.participants("region").query("model in @members")
+        each = by_region[by_region["model"].isin(members)]
         yield item(
             "regions",
             "By region",

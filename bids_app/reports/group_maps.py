@@ -12,6 +12,7 @@ import pandas as pd
 from bids_app.inputs.results import Result
 from bids_app.names import Entities, grouped
 from bids_app.outputs.fmri import MAP
+from bids_app.outputs.group_maps import MOST_LOST
 from bids_app.reports.content import Item, Section, written
 from bids_app.reports.group_regions import region_sections
 from bids_app.reports.plots.anatomy import widened
@@ -21,7 +22,7 @@ from bids_app.reports.viewer import Viewer
 from pipelines.atlas import is_mni, template
 from pipelines.errors import counted, listing
 
-TFCE_Z, MOST_LOST = 1.96, 0.1
+TFCE_Z = 1.96
 
 
 def map_sections(store: Store) -> Iterator[Section]:
@@ -110,7 +111,7 @@ def _answer(overview: pd.DataFrame, facts: dict[str, Any]) -> str:
     if not facts["SignFlips"]:
         return f"fMRI: the maps of {n} participants are not tested by sign flips, since --permutations was 0."
     if found.empty:
-        too_few = " With so few, sign flips cannot reach that p." * (2.0**-n >= alpha)
+        too_few = " With so few, sign flips cannot reach that p." if 2.0**-n >= alpha else ""
         return f"fMRI: no model has a cluster at family-wise p < {alpha:g} in {n} participants.{too_few}"
     best = found.iloc[0]
     where = f" in {best['label']}" if pd.notna(best["label"]) else ""

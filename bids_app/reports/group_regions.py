@@ -1,14 +1,12 @@
 """The group's fMRI regions, and how the models relate."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
 import pandas as pd
 from scipy.special import stdtrit
 
-from bids_app.inputs.study import size_of
-from bids_app.inputs.text import read_json
 from bids_app.names import Entities
 from bids_app.reports.content import Item, Section, written
 from bids_app.reports.plots.fmri import (
@@ -18,7 +16,7 @@ from bids_app.reports.plots.fmri import (
     plot_scores,
     plot_words_removed,
 )
-from bids_app.reports.store import NO_CONTROL, Store, model_of, read_frame, rows_where
+from bids_app.reports.store import NO_CONTROL, Store, read_frame, rows_where
 from pipelines.errors import listing
 from pipelines.fmri.group_workflow import HELD_OUT
 
@@ -32,19 +30,9 @@ def region_sections(entities: Entities, store: Store) -> Iterator[Section]:
         tables = {name: read_frame(result.path) for name, result in results.items()}
         tables = {name: table.fillna({"control": NO_CONTROL}) for name, table in tables.items()}
         alpha, sources = results["tests"].sidecar["Settings"]["alpha"], tuple(r.path for r in results.values())
-        yield _regions(entities, tables, _sizes(entities, store), alpha, sources)
+        yield _regions(entities, tables, alpha, sources)
     if items := list(_models(entities, store)):
         yield Section("The models", entities, is_check=True, items=[*items])
-
-
-def _sizes(entities: Entities, store: Store) -> pd.DataFrame:
-    """The family and size of each model that has both."""
-    rows = []
-    for path in sorted(store.root.glob("models/*_rdm.json")):
-        facts, own = read_json(path), Entities.of(path)
-        if own.get("task") == entities.get("task") and facts.get("Family") and (size := size_of(facts)):
-            rows.append((model_of(path), facts["Family"], size))
-    return pd.DataFrame(rows, columns=["model", "family", "size"])
 
 
 def _with_means(scores: pd.DataFrame, significant: pd.Series) -> pd.DataFrame:
@@ -53,9 +41,7 @@ def _with_means(scores: pd.DataFrame, significant: pd.Series) -> pd.DataFrame:
     return scores.assign(mean=mean, low=mean - reach, high=mean + reach, significant=scores["model"].isin(significant))
 
 
-def _regions(
-    entities: Entities, tables: dict[str, pd.DataFrame], sizes: pd.DataFrame, alpha: float, sources: tuple[Path, ...]
-) -> Section:
+def _regions(entities: Entities, tables: dict[str, pd.DataFrame], alpha: float, sources: tuple[Path, ...]) -> Section:
     section, everything = Section("Regions", entities), tables["scores"]
     if everything.empty:
         section.lead = ["fMRI: there is no region to test, since the defining model has no significant cluster."]
@@ -66,59 +52,62 @@ def _regions(
         tests, add = rows_where(tables["tests"], **switch), partial(Item, sources=sources, shown_for=switch)
         passing = tests[tests["q"] < alpha]
         scores = _with_means(
-            scores.merge(sizes, "left").sort_values(["family", "size", "model"]),
-            rows_where(passing, test="model")["model"],
+            scores.sort_values(["family", "size", "model"]), rows_where(passing, test="model")["model"]
         )
         if scores["z"].isna().all():
             reason = "No participant's mask has enough voxels in this region."
             section.items.append(add("scores", "Each model's fit", "", scores[:0], if_empty=reason))
             continue
-        if not section.lead:
-            section.lead = _answer(str(region), passing, alpha)
-        ceiling = next(
-            (tuple(row) for row in rows_where(tables["ceilings"], region=region)[["lower", "upper"]].to_numpy()), None
-        )
-        caption = (
-            f"Grey points are participants, and blue the mean with its 95% interval, filled at q < {alpha:g}. "
-            f"{'The band is the noise ceiling. ' * bool(ceiling)}The model that defines the region is not tested in it."
-        )
-        tested = scores["model"].isin(rows_where(tests, test="model")["model"])
-        draw = partial(
-            plot_scores,
-            scores.assign(model=scores["model"].where(tested, scores["model"] + " (not tested)")),
-            ceiling=ceiling,
-        )
-        section.items.append(add("scores", "Each model's fit", caption, scores, draw=draw))
-        graded = scores[scores.groupby("family")["size"].transform("nunique") > 1]
-        if len(graded):
-            caption = (
-                "Each family's members by size, with participants as points and 95% intervals. "
-                "The test is 'trend' below."
-            )
-            section.items.append(
-                add("families", "Fit against size", caption, graded, draw=partial(plot_families, graded))
-            )
-        if len(differences := _differences(scores, tests[tests["versus"].notna()], passing)):
-            caption = (
-                f"Participants' differences, and their mean with its 95% interval, filled at q < {alpha:g}. Where "
-                "models lack different words, the test uses those that both have, and its mean can differ from this "
-                "one."
-            )
-            draw = partial(plot_scores, differences, "Difference in Fisher z")
-            section.items.append(add("differences", "Differences between models", caption, differences, draw=draw))
-        shown = tests.drop(columns=[*switch, "defined_by"]).dropna(axis=1, how="all")
-        caption = "q is the false discovery rate within a family. 'trend' tests whether the fit rises with log size."
-        section.items.append(add("tests", "Tests", caption, shown, if_empty="There is no model to test here."))
-        if len(words := rows_where(tables["words"], **switch).dropna(subset="mean")):
-            model = words.groupby("model")["mean"].mean().idxmax()
-            words, subsets = rows_where(words, model=model), rows_where(tables["subsets"], model=model, **switch)
-            caption = (
-                "Above: the mean and its standard error with each condition left out. Below: the mean and range over "
-                "random subsets. A fit that rests on a few conditions drops without them."
-            )
-            draw, both = partial(plot_words_removed, words, subsets), pd.concat([words, subsets])
-            section.items.append(add("removed", f"{model} with conditions removed", caption, both, draw=draw))
+        section.lead = section.lead or _answer(str(region), passing, alpha)
+        section.items.append(_fits(add, scores, tests, rows_where(tables["ceilings"], region=region), alpha))
+        section.items += _comparisons(add, scores, tests, alpha)
+        section.items += _removals(add, *(rows_where(tables[name], **switch) for name in ("words", "subsets")))
     return section
+
+
+def _fits(
+    add: Callable[..., Item], scores: pd.DataFrame, tests: pd.DataFrame, ceilings: pd.DataFrame, alpha: float
+) -> Item:
+    ceiling = next((tuple(row) for row in ceilings[["lower", "upper"]].to_numpy()), None)
+    band = "The band is the noise ceiling. " if ceiling else ""
+    caption = (
+        f"Grey points are participants, and blue the mean with its 95% interval, filled at q < {alpha:g}. "
+        f"{band}The model that defines the region is not tested in it."
+    )
+    tested = scores["model"].isin(rows_where(tests, test="model")["model"])
+    named = scores.assign(model=scores["model"].where(tested, scores["model"] + " (not tested)"))
+    return add("scores", "Each model's fit", caption, scores, draw=partial(plot_scores, named, ceiling=ceiling))
+
+
+def _comparisons(add: Callable[..., Item], scores: pd.DataFrame, tests: pd.DataFrame, alpha: float) -> Iterator[Item]:
+    sized = scores.dropna(subset=["family", "size"])
+    if len(graded := sized[sized.groupby("family")["size"].transform("nunique") > 1]):
+        caption = (
+            "Each family's members by size, with participants as points and 95% intervals. The test is 'trend' below."
+        )
+        yield add("families", "Fit against size", caption, graded, draw=partial(plot_families, graded))
+    if len(differences := _differences(scores, tests[tests["versus"].notna()], tests[tests["q"] < alpha])):
+        caption = (
+            f"Participants' differences, and their mean with its 95% interval, filled at q < {alpha:g}. Where "
+            "models lack different words, the test uses those that both have, and its mean can differ from this one."
+        )
+        draw = partial(plot_scores, differences, "Difference in Fisher z")
+        yield add("differences", "Differences between models", caption, differences, draw=draw)
+    shown = tests.drop(columns=["region", "control", "defined_by"]).dropna(axis=1, how="all")
+    caption = "q is the false discovery rate within a family. 'trend' tests whether the fit rises with log size."
+    yield add("tests", "Tests", caption, shown, if_empty="There is no model to test here.")
+
+
+def _removals(add: Callable[..., Item], words: pd.DataFrame, subsets: pd.DataFrame) -> Iterator[Item]:
+    if len(words := words.dropna(subset="mean")):
+        model = words.groupby("model")["mean"].mean().idxmax()
+        words, subsets = rows_where(words, model=model), rows_where(subsets, model=model)
+        caption = (
+            "Above: the mean and its standard error with each condition left out. Below: the mean and range over "
+            "random subsets. A fit that rests on a few conditions drops without them."
+        )
+        draw, both = partial(plot_words_removed, words, subsets), pd.concat([words, subsets])
+        yield add("removed", f"{model} with conditions removed", caption, both, draw=draw)
 
 
 def _differences(scores: pd.DataFrame, tests: pd.DataFrame, passing: pd.DataFrame) -> pd.DataFrame:
@@ -142,11 +131,10 @@ def _answer(region: str, passing: pd.DataFrame, alpha: float) -> list[str]:
         f" The fit rises with size in {row.family} (q = {written(row.q)})."
         for row in rows_where(passing, test="trend").itertuples()
     )
-    return [
-        f"fMRI: in {where}, of the models tested, {fitting} fit at q < {alpha:g}.{''.join(trends)}",
-        *["That region is free of selection bias. A cluster favours models like the one that defined it."]
-        * (region == HELD_OUT),
-    ]
+    lines = [f"fMRI: in {where}, of the models tested, {fitting} fit at q < {alpha:g}.{''.join(trends)}"]
+    if region == HELD_OUT:
+        lines.append("That region is free of selection bias. A cluster favours models like the one that defined it.")
+    return lines
 
 
 def _models(entities: Entities, store: Store) -> Iterator[Item]:

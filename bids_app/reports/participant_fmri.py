@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from math import ceil
 from typing import Any
 
 import nibabel as nib
@@ -9,9 +10,9 @@ import numpy as np
 import pandas as pd
 
 from bids_app.inputs.results import Result, stored_at
-from bids_app.inputs.study import read_rdm
+from bids_app.inputs.study import stored_rdm
 from bids_app.inputs.tables import unguarded
-from bids_app.names import Entities, grouped
+from bids_app.names import OF_A_MODEL, Entities, grouped
 from bids_app.outputs.fmri import MAP
 from bids_app.outputs.fmri_checks import DESIGN, REFERENCE, RUNS
 from bids_app.reports.content import Item, Picture, Section, written
@@ -41,7 +42,7 @@ def fmri_sections(store: Store) -> Iterator[Section]:
         if maps:
             warped = [one for result in maps for one in store.cited(result.sidecar.get("WarpedTo"))]
             shown = warped if len(warped) == len(maps) else maps
-            yield _maps(shown[0].entities.without("model", "layer", "control", "stat"), shown, store)
+            yield _maps(shown[0].entities.without(*OF_A_MODEL), shown, store)
         yield _runs(unit, runs, store)
         yield _anatomy_and_design(unit, runs, store)
 
@@ -98,10 +99,12 @@ def _maps(unit: Entities, maps: list[Result], store: Store) -> Section:
     cited = {uri for result in maps for uri in result.sidecar["Sources"] if uri.startswith("bids::models/")}
     files = [stored_at(uri, store.root) for uri in sorted(cited)]
     conditions = maps[0].sidecar["Conditions"]
-    shown = conditions[:: -(-len(conditions) // LARGEST_RDM)]
+    shown = conditions[:: ceil(len(conditions) / LARGEST_RDM)]
     uris = {model_of(path): uri for uri in sorted(cited) if (path := stored_at(uri, store.root)).exists()}
-    rdms = {name: pd.DataFrame(read_rdm(uri, shown, store.root)[0], shown, shown) for name, uri in uris.items()}
+    rdms = {name: pd.DataFrame(stored_rdm(uri, shown, store.root)[0], shown, shown) for name, uri in uris.items()}
     caption = f"Rows and columns are conditions, in this order: {listing(shown, 16)}."
+    if len(shown) < len(conditions):
+        caption += f" They are {len(shown)} of the {len(conditions)}, evenly chosen."
     table = pd.concat(rdms, names=["model", "condition"]).reset_index(allow_duplicates=True) if rdms else pd.DataFrame()
     draw = partial(plot_rdms, {name: rdm.to_numpy() for name, rdm in rdms.items()})
     section.items.append(
@@ -180,10 +183,8 @@ def _anatomy_and_design(unit: Entities, runs: list[Result], store: Store) -> Sec
             Item("mask", "The mask", caption, table, sources, partial(plot_mask, read_image(reference), image))
         )
     for design in store.find(f"{runs[0].entities.without('stat')}_{DESIGN}"):
-        table, title = (
-            pd.read_csv(design.path, sep="\t").rename(columns=unguarded),
-            f"The design matrix of {_run_name(runs[0], unit)}",
-        )
+        table = pd.read_csv(design.path, sep="\t").rename(columns=unguarded)
+        title = f"The design matrix of {_run_name(runs[0], unit)}"
         caption = (
             "The conditions' regressors. It also holds drifts and: "
             f"{listing(runs[0].sidecar['Confounds']) or 'no confounds'}."

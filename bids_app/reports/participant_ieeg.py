@@ -11,6 +11,7 @@ from bids_app.names import Entities, grouped
 from bids_app.outputs.ieeg import ELECTRODES, ENCODING, ONSETS, POWER, SELECTION, SPECTRA
 from bids_app.reports.content import Item, Section, written
 from bids_app.reports.plots.ieeg import (
+    MOST_ELECTRODES,
     plot_electrodes,
     plot_layers_by_lags,
     plot_onset_response,
@@ -120,6 +121,7 @@ def _timing(unit: Entities, runs: list[Result], fits: list[Result], store: Store
     section, worst_first = Section("Words and their timing", unit, is_check=True), []
     for result in (found for run in runs for found in store.find(f"{run.entities.without('desc')}_{ONSETS}")):
         table = read_frame(result.path)
+        table = table[table["name"].isin(table.groupby("name")["z"].max().nlargest(MOST_ELECTRODES).index)]
         peak = table.loc[table["z"].idxmax()]
         clear, on_time = peak["z"] >= CLEAR_Z, EXPECTED_LAGS_S[0] <= peak["lag"] <= EXPECTED_LAGS_S[1]
         found = (

@@ -1,6 +1,7 @@
 """The derivatives that one page is made from."""
 
 from collections.abc import Iterable
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -26,12 +27,18 @@ class Store:
     def __init__(self, root: Path, name: str) -> None:
         self.root, self._findings = root, Findings()
         self.participant = name.removeprefix("sub-") if name.startswith("sub-") else None
-        self._folders = (f"{name}/*", f"{name}/ses-*/*") if self.participant else (name,)
+        folders = (f"{name}/*", f"{name}/ses-*/*") if self.participant else (name,)
+        self._files = [path for folder in folders for path in root.glob(f"{folder}/*")]
+        self._found: dict[str, list[Result]] = {}
 
     def find(self, pattern: str) -> list[Result]:
         """The finished files whose names match, in the order of their entities."""
-        paths = (path for folder in self._folders for path in self.root.glob(f"{folder}/{pattern}"))
-        return sorted(current_results(paths, self.root, self._findings), key=lambda result: result.entities.order())
+        if pattern not in self._found:
+            results = current_results(
+                (p for p in self._files if fnmatchcase(p.name, pattern)), self.root, self._findings
+            )
+            self._found[pattern] = sorted(results, key=lambda result: result.entities.order())
+        return list(self._found[pattern])
 
     def cited(self, uri: str | None) -> list[Result]:
         """The file that a sidecar cites, if it is there."""

@@ -211,7 +211,7 @@ def examine_regions(
         z = score(own, [study.as_test(one) for one in scores], correlation)
         region = {"region": name, "defined_by": defined_by}
         tables["tests"] += [region | row for row in tests.answer(questions, scores, z)]
-        tables["scores"] += [region | row for row in tests.participants_scores(labels, scores, z, sizes)]
+        tables["scores"] += [region | row for row in tests.participants_scores(labels, study, scores, z, sizes)]
         lower, upper = noise_ceiling(own, correlation)
         tables["ceilings"].append({"region": name, "lower": lower, "upper": upper})
     if names:
@@ -241,5 +241,7 @@ def examine_held_out(
     region = {"region": HELD_OUT, "defined_by": plan.defining}
     return {
         "tests": [region | row for row in tests.answer(questions, scores, found.scores, found)],
-        "scores": [region | row for row in tests.participants_scores(labels, scores, found.scores, found.voxels)],
+        "scores": [
+            region | row for row in tests.participants_scores(labels, study, scores, found.scores, found.voxels)
+        ],
     }

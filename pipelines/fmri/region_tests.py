@@ -52,10 +52,13 @@ def _values_of(question: Question, scores: Sequence[Score]) -> Callable[[Floats]
     return lambda z: question.values(z[..., columns])
 
 
-def participants_scores(participants: Sequence[str], scores: Sequence[Score], z: Floats, voxels: Indices) -> Rows:
+def participants_scores(
+    participants: Sequence[str], study: Study, scores: Sequence[Score], z: Floats, voxels: Indices
+) -> Rows:
     """Each participant's Fisher z for each model, on all of its own pairs."""
     return [
         {"participant": participant, "voxels": size, "control": score.control, "model": score.model, "z": value}
+        | {"family": study.models[score.model].family, "size": study.models[score.model].size}
         for participant, size, values in zip(participants, voxels, z, strict=True)
         for score, value in zip(scores, values, strict=True)
         if not score.without

@@ -31,15 +31,13 @@ def find_peaks(r: Floats, gcv: Floats) -> Peaks:
     ----------
     r, gcv : (n_layers, n_electrodes, n_lags, n_folds)
     """
-    _, n_electrodes, n_lags, n_folds = r.shape
-    r, gcv = (scores.swapaxes(0, 1).reshape(n_electrodes, -1, n_folds) for scores in (r, gcv))
-    mean = r.mean(axis=2)
-    best, chosen = (np.nan_to_num(scores, nan=-np.inf).argmax(axis=1) for scores in (mean, gcv))
-    return Peaks(
-        best // n_lags,
-        best % n_lags,
-        mean[np.arange(n_electrodes), best],
-        chosen // n_lags,
-        chosen % n_lags,
-        np.take_along_axis(r, chosen[:, None], axis=1)[:, 0],
-    )
+    mean, electrodes = r.mean(axis=3, dtype=np.float64), np.arange(r.shape[1])
+    (layer, lag), (fold_layer, fold_lag) = best_place(mean), best_place(gcv)
+    fold_r = r[fold_layer, electrodes[:, None], fold_lag, np.arange(r.shape[3])]
+    return Peaks(layer, lag, mean[layer, electrodes, lag], fold_layer, fold_lag, fold_r)
+
+
+def best_place(scores: Floats) -> tuple[Indices, Indices]:
+    """The layer and the lag of the maximum of (layers, electrodes, lags, ...), each as (electrodes, ...)."""
+    flat = np.nan_to_num(scores.swapaxes(0, 1), nan=-np.inf).reshape(scores.shape[1], -1, *scores.shape[3:])
+    return np.divmod(flat.argmax(axis=1), scores.shape[2])

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pipelines.arrays import Bools, Floats, Indices
+from pipelines.ieeg.peaks import best_place
 from pipelines.options import ScalingOptions
 
 FIGURES = ("r", "r_heldout")
@@ -37,13 +38,18 @@ class Profile:
     ) -> "Profile":
         """From r as (electrodes, layers, lags, folds), and the folds' `chosen` layers and their r there."""
         each, mean = np.arange(len(r)), r.mean(axis=3, dtype=np.float64)
-        by_layer, percents = mean.max(axis=2), 100 * layers / (depth or np.nan)
-        layer = by_layer.argmax(axis=1)
-        lag = mean[each, layer].argmax(axis=1)
+        by_layer, percents = np.fmax.reduce(mean, axis=2), 100 * layers / (depth or np.nan)
+        layer, lag = best_place(mean.swapaxes(0, 1))
         in_range = (percents >= options.layers_from_percent) & (percents <= options.layers_to_percent)
-        within = np.where(in_range, percents, np.nan)[np.where(in_range, by_layer, -np.inf).argmax(axis=1)]
-        values = (by_layer[each, layer], r_heldout.mean(axis=1, dtype=np.float64), percents[layer], within, lags_s[lag])
-        measures = dict(zip(FIGURES + PLACES, values, strict=True)) | {"best_layer": layers[layer].astype(float)}
+        layer_within, _ = best_place(np.where(in_range[:, None, None], mean.swapaxes(0, 1), np.nan))
+        measures = {
+            "r": by_layer[each, layer],
+            "r_heldout": r_heldout.mean(axis=1, dtype=np.float64),
+            "best_layer_percent": percents[layer],
+            "best_layer_percent_within": np.where(in_range, percents, np.nan)[layer_within],
+            "best_lag": lags_s[lag],
+            "best_layer": layers[layer].astype(float),
+        }
         held_out = np.take_along_axis(r, np.searchsorted(layers, chosen)[:, None, None], axis=1)[:, 0]
         by_lag = {"r": mean[each, layer], "r_heldout": held_out.mean(axis=2, dtype=np.float64)}
         return cls(layers, percents, lags_s, measures, by_layer, by_lag, r[each, layer, lag])

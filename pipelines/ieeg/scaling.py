@@ -111,7 +111,7 @@ class _Scope:
         self.counts = {"electrodes": int(electrodes.sum()), **study.verdict(self.cohort)}
 
     def tables(self) -> dict[str, Iterable[Row]]:
-        curves = [*self.entrants, *[Entrant(BASELINE)] * (BASELINE in self.profiles)]
+        curves = [*self.entrants, Entrant(BASELINE)] if BASELINE in self.profiles else self.entrants
         return {
             "models": map(self._means, self.entrants),
             "layers": (row for one in self.entrants for row in self._layers(one)),

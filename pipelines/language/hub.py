@@ -32,7 +32,9 @@ def find_checkpoint(name: str, with_weights: bool = True) -> Checkpoint:
     repository, _, revision = name.partition("@")
     for offline in (True, False):
         for weights in WEIGHTS:
-            found = _snapshot(repository, revision or None, [*DESCRIPTIONS, *[weights] * with_weights], offline)
+            found = _snapshot(
+                repository, revision or None, [*DESCRIPTIONS, weights] if with_weights else DESCRIPTIONS, offline
+            )
             if found and _complete(found, with_weights):
                 return Checkpoint(repository, found.name, str(found))
     raise InputError(f"{name} is not a transformers model: it needs config.json, and PyTorch or safetensors weights.")

@@ -1,6 +1,8 @@
 import contextlib
 import io
 import re
+import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -33,6 +35,21 @@ def demo(tmp_path_factory):
 
 def test_what_was_planted_is_found(demo):
     assert demo[1].count(" yes") == 12 and " NO" not in demo[1]
+
+
+@pytest.mark.parametrize("name", ["fmri", "ieeg"])
+def test_the_tutorials_run_as_written(demo, command, tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(demo[0].parent, "demo", ignore=shutil.ignore_patterns("results"))
+    page, names = (PROJECT / f"docs/tutorial-{name}.md").read_text(), {}
+    for language, block in re.findall(r"^```(\w+)\n(.*?)^```", page, re.MULTILINE | re.DOTALL):
+        if language == "toml":
+            Path(block.split()[1]).write_text(block)
+        elif language == "sh":
+            command(*shlex.split(block.removeprefix("cortexicon")))
+        else:
+            exec(block, names)
+    assert "stem" in names
 
 
 def test_the_files_are_those_documented(demo):

@@ -214,6 +214,10 @@ def test_with_no_selection_all_count_and_with_none_selected_none_do(regroup, out
     )
     assert list(table(one(out, "*_scaling.tsv")).family) == ["two", "views", "two"]
     assert "no electrode is selected" in regroup()
+    for path in selections:
+        edit_json(path.with_suffix(".json"), Settings=sidecar(path)["Settings"] | {"selection_q": 0.6})
+    assert "30 of 30 electrodes" in regroup()
+    assert "no electrode is selected" in regroup("--selection-q", 0.01)
     assert table(one(out, "*_scaling.tsv")).r.isna().all()
     selections[0].unlink()
     assert "sub-01_task-story lacks" in regroup(code=65)

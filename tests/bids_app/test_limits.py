@@ -25,7 +25,8 @@ def study(tmp_path_factory):
 
 
 def test_a_dry_run_names_what_it_found_and_what_to_expect(command, study):
-    printed = command(*study)
+    printed = command(*study, "--tfce", "all")
+    assert "At the participant level, there is no effect of --tfce." in printed
     found = ("anger, belief", "70 volumes from sub-1_task-words_run-2", "sub-2_task-story_ieeg.vhdr", "LOOSE, ECG")
     assert all(part in printed for part in (*found, "400 words", "Models: length, words", " min on ", "GB of disk"))
     assert not study[1].exists()

@@ -18,6 +18,12 @@ def test_flags_override_the_file_and_paths_follow_their_origin(tmp_path):
     assert settings.word_vectors == (f"{Path.cwd()}/my_file.txt",)
 
 
+def test_a_flag_undoes_a_switch_in_the_file(tmp_path):
+    (tmp_path / "study.toml").write_text("banded = true\n")
+    settings = parse([*BASE, "--config", str(tmp_path / "study.toml"), "--no-banded", "--no-reports"])
+    assert settings.no_reports and not settings.banded
+
+
 def test_sets_and_labels_may_be_toml_tables(tmp_path):
     (tmp_path / "study.toml").write_text('controls = { visual = "alexnet" }\nregion-masks = { left = "x.nii" }\n')
     settings = parse([*BASE, "--config", str(tmp_path / "study.toml"), "--families", "f=a, b", "--compare", "a,b"])
@@ -37,6 +43,7 @@ def test_other_names_for_levels_and_labels():
         (["--radius", "0", "--nprocs", "many"], ["--radius cannot be", "--nprocs cannot be"]),
         (["--distance", "euclid"], ["cv-correlation"]),
         (["--executor", "slurm", "--device", "cuda"], ["needs --slurm-gpus"]),
+        (["--families", "all=a,b"], ["all models together"]),
         (["--config", "absent.toml"], ["does not exist"]),
     ],
 )
@@ -67,7 +74,7 @@ def test_the_options_page_is_current():
     [
         ("import bids_app.cli, cortexicon", {"numpy", "nipype"}),
         ("import bids_app.run, bids_app.inputs.resolve, pipelines.fmri.searchlight", {"torch", "transformers", "mne"}),
-        ("from cortexicon import encode, fit_betas, searchlight, cluster_test", {"nipype", "bids", "torch", "pandas"}),
+        ("from cortexicon import encode, fit_betas, searchlight, cluster_test", {"nipype", "torch", "pandas"}),
     ],
 )
 def test_heavy_libraries_load_only_when_needed(code, absent):

@@ -1,4 +1,4 @@
-"""Every kind of model. A new kind is a setting, and a function in one of these two lists."""
+"""The models that the settings name, of every kind."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -7,33 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from bids_app.inputs.findings import Findings
-from bids_app.inputs.models import corpus, files, networks
+from bids_app.inputs.models import corpus, networks, of_conditions, of_words  # noqa: F401 (they add the kinds)
+from bids_app.inputs.models.kinds import KINDS
 from bids_app.inputs.models.labels import family_places, labelled_file, labelled_name
 from bids_app.inputs.models.stimuli import Stimuli, StimulusTable
 from bids_app.inputs.plan import FmriUnit, IeegUnit, Model, RdmModel, TaskModels, WordModel, task_of
 from bids_app.names import Entities, grouped
-from bids_app.settings import DEFAULT_LANGUAGE_MODEL, Settings, flag
+from bids_app.settings import DEFAULT_LANGUAGE_MODEL, OPTIONS, Settings, flag
 from pipelines.errors import InputError, listing, suggestion
 from pipelines.ieeg.lineup import BASELINE, UNTRAINED
-
-FOR_FMRI = {
-    "model_rdm": files.rdm_tables,
-    "control_rdm": files.control_tables,
-    "word_vectors": files.static_vectors,
-    "features": files.condition_features,
-    "language_model": networks.language_rdm_models,
-    "corpus": corpus.word2vec_families,
-    "ratings": files.ratings,
-    "word_length": files.word_length,
-    "word_frequency": corpus.word_frequency,
-    "vision_model": networks.vision_models,
-    "speech_model": networks.speech_models,
-}
-FOR_IEEG = {
-    "word_vectors": files.static_word_vectors,
-    "features": files.word_features,
-    "language_model": networks.language_word_models,
-}
 
 
 def resolve_models(
@@ -51,15 +33,15 @@ def resolve_models(
         tasks[task] = TaskModels(conditions)
         with findings.checking():
             stimuli = Stimuli(conditions, StimulusTable(settings), everything)
-            models = _models(FOR_FMRI, stimuli, settings, findings)
+            models = _models("fmri", stimuli, settings, findings)
             tasks[task] = TaskModels(conditions, models, {} if findings.problems else _control_sets(models, settings))
 
     texts = [run.words.text for unit in ieeg for run in unit.runs]
-    word_models = _models(FOR_IEEG, texts, settings, findings) if ieeg else ()
+    word_models = _models("ieeg", texts, settings, findings) if ieeg else ()
     meant_for_ieeg = settings.word_vectors and not fmri
     if ieeg and not (word_models or meant_for_ieeg or findings.problems):
         default = replace(settings, language_model=(DEFAULT_LANGUAGE_MODEL,), word_vectors=())
-        word_models = _models(FOR_IEEG, texts, default, findings)
+        word_models = _models("ieeg", texts, default, findings)
     if BASELINE in [model.label.lower() for model in word_models]:
         findings.problems.append(f'The label "{BASELINE}" is taken by the model of word timing. Use LABEL=VALUE.')
     if not findings.problems and (fmri or ieeg):
@@ -76,16 +58,17 @@ def selection_model(ieeg: list[IeegUnit], settings: Settings, findings: Findings
     if not Path(name).is_file():
         return networks.embedding_table(label, name, settings)
     texts = [run.words.text for unit in ieeg for run in unit.runs]
-    if model := next(files.static_word_model(label, Path(name), texts, settings, findings), None):
+    if model := next(of_words.static_word_model(label, Path(name), texts, settings, findings), None):
         return model
     raise InputError(f"{name} lacks most of the spoken words. Is it for their language?")
 
 
-def _models(kinds: dict[str, Any], subject: Any, settings: Settings, findings: Findings) -> tuple[Any, ...]:
+def _models(modality: str, subject: Any, settings: Settings, findings: Findings) -> tuple[Any, ...]:
     models: list[Model] = []
-    for name, kind in kinds.items():
-        with findings.checking():
-            models += kind(subject, settings, findings) if getattr(settings, name) else ()
+    for name in OPTIONS:
+        if name in KINDS[modality] and getattr(settings, name):
+            with findings.checking():
+                models += KINDS[modality][name](subject, settings, findings)
     # File names may ignore case.
     uses = Counter(model.label.lower() for model in models)
     if clashing := [f'"{model.label}"' for model in models if not model.label or uses[model.label.lower()] > 1]:
@@ -113,7 +96,7 @@ def _check_all_are_used(
     models: Sequence[Model], members: list[str], has_fmri: bool, settings: Settings, findings: Findings
 ) -> None:
     labels = {model.label for model in models}
-    for name in FOR_FMRI.keys() - FOR_IEEG.keys() if not has_fmri else ():
+    for name in KINDS["fmri"].keys() - KINDS["ieeg"].keys() if not has_fmri else ():
         if getattr(settings, name):
             findings.unused(f"{flag(name)} applies to fMRI, and there is no fMRI run to analyse.", settings)
     for label, path in map(labelled_file, settings.word_vectors + settings.features):

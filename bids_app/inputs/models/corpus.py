@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from bids_app.inputs.findings import Findings
+from bids_app.inputs.models.kinds import kind
 from bids_app.inputs.models.labels import labelled_file
 from bids_app.inputs.models.stimuli import Stimuli
 from bids_app.inputs.plan import RdmModel
@@ -16,6 +17,7 @@ from bids_app.names import Entities
 from bids_app.outputs.folder import cite
 from bids_app.outputs.vectors import VECTORS, is_trained, trained_rdms
 from bids_app.outputs.writer import Derivative, sidecar_of
+from bids_app.resources import threads_for
 from bids_app.settings import Settings
 from pipelines.errors import InputError, listing
 from pipelines.fingerprint import content_key, digest
@@ -24,9 +26,9 @@ from pipelines.language.corpus import Fragment, count_sentences, seconds_a_sente
 from pipelines.language.lexicon import plain_text
 from pipelines.language.workflow import frequency_rdms
 from pipelines.options import Word2vecOptions
-from pipelines.parallel import available_cores
 
 
+@kind("fmri", "corpus")
 def word2vec_families(stimuli: Stimuli, settings: Settings, findings: Findings) -> Iterator[RdmModel]:
     """`--corpus`: a model for each size, of all words and, given norms, of abstract and of concrete words."""
     assert settings.corpus
@@ -38,9 +40,9 @@ def word2vec_families(stimuli: Stimuli, settings: Settings, findings: Findings) 
         vocabularies |= _split_by_concreteness(settings.concreteness, settings.concreteness_column)
 
     untrained = []
-    for kind, rated in vocabularies.items():
+    for vocabulary, rated in vocabularies.items():
         for size in dict.fromkeys(settings.corpus_sizes):
-            label = stem + kind + size.removesuffix("all")
+            label = stem + vocabulary + size.removesuffix("all")
             identity = method | {"sentences": _number(size), "norms": rated and digest(rated)}
             sources = (path, settings.concreteness) if rated and settings.concreteness else (path,)
             saved = Derivative(
@@ -57,7 +59,7 @@ def word2vec_families(stimuli: Stimuli, settings: Settings, findings: Findings) 
             arguments = {"saved": saved, "fragment": fragment, "options": options, "seed": settings.seed}
             recipe = Recipe(f"{label}: word2vec", trained_rdms, arguments | {"texts": texts, "also_kept": words}, 2)
             identity = identity | {"stimuli": content_key(*stimuli.sources)}
-            yield RdmModel(label, identity, sources, recipe, family=stem + kind)
+            yield RdmModel(label, identity, sources, recipe, family=stem + vocabulary)
     if untrained:
         findings.notes.append(_forecast(untrained, options, settings))
 
@@ -98,14 +100,14 @@ def _forecast(fragments: list[Fragment], options: Word2vecOptions, settings: Set
         raise InputError(f"--corpus-sizes: {path} has {n_sentences:,} sentences, not {most:,}. `all` takes them all.")
     largest_last = sorted(fragments, key=lambda fragment: fragment.n_sentences or n_sentences)
     pace = {kept: seconds_a_sentence(f, options) for kept, f in {f.kept: f for f in largest_last}.items()}
-    threads = 1 if options.repeatable_training else settings.nprocs or available_cores()
+    threads = 1 if options.repeatable_training else threads_for(settings)
     minutes = sum(pace[f.kept] * (f.n_sentences or n_sentences) for f in fragments) / threads / 60
     duration = f"{minutes / 60:.1f} hours" if minutes > 90 else f"{max(minutes, 0.1):.{int(minutes < 10)}f} min"
     return f"Training {len(fragments)} word2vec models will take about {duration} on {threads} threads."
 
 
+@kind("fmri", "word_frequency")
 def word_frequency(stimuli: Stimuli, settings: Settings, findings: Findings) -> Iterator[RdmModel]:
-    """`--word-frequency`."""
     assert settings.word_frequency
     sources = (require_file(settings.word_frequency), *stimuli.sources)
     recipe = Recipe("frequency: counting", frequency_rdms, {"corpus": sources[0], "texts": stimuli.texts()})

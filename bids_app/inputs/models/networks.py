@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from bids_app.inputs.findings import Findings
-from bids_app.inputs.models.files import Texts, chosen_layers
+from bids_app.inputs.models.kinds import Texts, chosen_layers, kind
 from bids_app.inputs.models.labels import labelled_name
 from bids_app.inputs.models.stimuli import Stimuli
 from bids_app.inputs.plan import RdmModel, WordModel
@@ -87,8 +87,8 @@ def _check_memory(name: str, config: Any, n_words: int, settings: Settings, find
     return needed if on_gpu is None and not settings.device_map else min(needed, memory_gb_for(settings))
 
 
+@kind("ieeg", "language_model")
 def language_word_models(texts: Texts, settings: Settings, findings: Findings) -> Iterator[WordModel]:
-    """`--language-model`, for iEEG."""
     options = settings.only(ContextOptions)
 
     def embed(model: _LanguageModel, layers: tuple[int, ...], words: tuple[str, ...]) -> Recipe:
@@ -105,6 +105,8 @@ def language_word_models(texts: Texts, settings: Settings, findings: Findings) -
             layers = chosen_layers(settings.layers, range(model.n_layers + 1), model.n_layers, "--layers", model.label)
             identity = _identity(model.checkpoint, layers=layers, **asdict(options))
             del identity["device_map"]
+            if settings.perplexity_stride:
+                identity["perplexity_stride"] = settings.perplexity_stride
             yield WordModel(model.label, identity, (), partial(embed, model, layers), (len(layers), model.n_dimensions))
 
 
@@ -120,8 +122,8 @@ def embedding_table(label: str, name: str, settings: Settings) -> WordModel:
     return WordModel(label, _identity(checkpoint), (), embed, (1, _config(name).get_text_config().hidden_size))
 
 
+@kind("fmri", "language_model")
 def language_rdm_models(stimuli: Stimuli, settings: Settings, findings: Findings) -> Iterator[RdmModel]:
-    """`--language-model`, for fMRI."""
     options = ContextOptions(precision=settings.precision, device_map=settings.device_map)
     texts = stimuli.texts()
     for model in _language_models(max(len(text.split()) for text in texts), settings, findings):
@@ -133,6 +135,7 @@ def language_rdm_models(stimuli: Stimuli, settings: Settings, findings: Findings
             yield RdmModel(model.label, identity, stimuli.sources, recipe)
 
 
+@kind("fmri", "vision_model")
 def vision_models(stimuli: Stimuli, settings: Settings, findings: Findings) -> Iterator[RdmModel]:
     """`--vision-model`, on the pictures shown or else on the drawn words."""
     from pipelines.language import vision
@@ -170,6 +173,7 @@ def vision_models(stimuli: Stimuli, settings: Settings, findings: Findings) -> I
             yield RdmModel(label, identity | shown, stimuli.sources, recipe)
 
 
+@kind("fmri", "speech_model")
 def speech_models(stimuli: Stimuli, settings: Settings, findings: Findings) -> Iterator[RdmModel]:
     """`--speech-model`, on the recordings or else on synthesised words."""
     from pipelines.language import speech

@@ -12,9 +12,11 @@ from bids_app.reports.plots.anatomy import side_view
 from bids_app.reports.plots.style import (
     BLUE,
     FAINT,
+    GREEN,
     GREY,
     ORANGE,
     ORDERED,
+    PURPLE,
     RED,
     SIGNED,
     colours,
@@ -42,7 +44,7 @@ def kind_of(selection: pd.DataFrame) -> pd.Series:
 def plot_spectra(spectra: pd.DataFrame, flagged: tuple[str, ...] = ()) -> Figure:
     """From `spectra.tsv`: the range and median of the channels, and each `flagged` one."""
     figure, axes = panels(2.3, 1, 2, sharey=True)
-    coloured = dict(zip(flagged, (RED, "#CC79A7", ORANGE, "#009E73", BLUE), strict=False))
+    coloured = dict(zip(flagged, (RED, PURPLE, ORANGE, GREEN, BLUE), strict=False))
     for one, when in zip(axes, ("before", "after"), strict=True):
         wide = spectra.pivot(index="frequency", columns="name", values=when)
         usual = wide.drop(columns=[*coloured])
@@ -134,9 +136,7 @@ def plot_electrodes(electrodes: pd.DataFrame, columns: Mapping[str, str], on_tem
                 column, na_position="first", key=lambda v: v.map([*KINDS].index) if column == "kind" else v
             )
             size = (26 if n <= 2 else 14) * (1 if len(electrodes) < 150 else 0.5)
-            one.scatter(
-                own["y"], own["z"], size, [*map(paint, own[column])], edgecolors="black", linewidths=0.3, clip_on=False
-            )
+            one.scatter(own["y"], own["z"], size, paint(own[column]), edgecolors="black", linewidths=0.3, clip_on=False)
         if isinstance(key, dict):
             legend(figure, key)
         else:
@@ -153,11 +153,11 @@ def plot_electrodes(electrodes: pd.DataFrame, columns: Mapping[str, str], on_tem
 
 
 def _palette(values: pd.Series) -> tuple[Any, Any]:
-    """What gives a value's colour, and the key to it: a scale, or each label's colour."""
+    """What gives values' colours, and the key to it: a scale, or each label's colour."""
     if not pd.api.types.is_numeric_dtype(values):
         labels = sorted(values.dropna().unique())
         key = KINDS if set(labels) <= KINDS.keys() else colours(labels)
-        return lambda label: key.get(label, "white"), key
+        return lambda labels: [key.get(label, "white") for label in labels], key
     signed, top = (values < 0).any(), limit(values)
     scale = mpl.cm.ScalarMappable(mpl.colors.Normalize(-top if signed else 0, top), SIGNED if signed else ORDERED)
     return scale.to_rgba, scale

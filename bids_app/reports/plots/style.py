@@ -131,7 +131,8 @@ def as_svg(figure: Figure) -> str:
     def once(match: re.Match[str]) -> str:
         is_new = (picture := match[1] + match[2]) not in pictures
         name = pictures.setdefault(picture, f"picture{len(pictures)}")
-        return f'<defs><image id="{name}"{picture}/></defs>' * is_new + f'<use xlink:href="#{name}"{match[3]}/>'
+        use = f'<use xlink:href="#{name}"{match[3]}/>'
+        return f'<defs><image id="{name}"{picture}/></defs>{use}' if is_new else use
 
     svg = re.sub(r'<(path d|use xlink:href)="[^>]*>', rounded, text.getvalue())
     return re.sub(r'<image( xlink:href="[^"]*") id="\w+"( width=[^>]*?)( transform="matrix[^>]*)/>', once, svg)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from praatio import textgrid
 
 from bids_app.inputs.findings import Findings
-from bids_app.inputs.models import files
+from bids_app.inputs.models import of_conditions
 from bids_app.inputs.models.rdm_files import read_rdm
 from bids_app.inputs.models.stimuli import Stimuli, StimulusTable
 from bids_app.inputs.tables import read_table
@@ -176,18 +176,23 @@ def test_ratings_find_each_word_in_its_own_form(file, tmp_path):
     rows = "Word;Size\nNULL;7\nIce cream;9\nice\N{NO-BREAK SPACE}cream;2,5\n" + unicodedata.normalize(
         "NFD", "größe;1\n"
     )
-    (model,) = files.ratings(*stimuli_of(tmp_path, ratings=file(rows)))
+    (model,) = of_conditions.ratings(*stimuli_of(tmp_path, ratings=file(rows)))
     np.testing.assert_array_equal(model.rdms.by_layer[None][0], [0, 1.5, 6])
     with pytest.raises(InputError, match="several forms"):
-        next(files.ratings(*stimuli_of(tmp_path, ratings=file(rows + "Null;3\n"))))
+        next(of_conditions.ratings(*stimuli_of(tmp_path, ratings=file(rows + "Null;3\n"))))
 
 
 @pytest.mark.parametrize(
     ("read", "option", "text", "message"),
     [
-        (files.rdm_tables, "model_rdm", ",Größe,ice cream,null\nGröße,0\nice cream,1,0\nnull,1,1,0\n", "is constant"),
         (
-            files.condition_features,
+            of_conditions.rdm_tables,
+            "model_rdm",
+            ",Größe,ice cream,null\nGröße,0\nice cream,1,0\nnull,1,1,0\n",
+            "is constant",
+        ),
+        (
+            of_conditions.condition_features,
             "features",
             ",a,b,c\nGröße,1,2,3\nice cream,1,,2\nnull,3,1,1\n",
             '"b" for ice cream',

@@ -1,4 +1,4 @@
-"""Models that come from a file or from the words alone, and are ready as soon as they are checked."""
+"""fMRI models that come from a file or from the words alone, and are ready as soon as they are checked."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -9,25 +9,21 @@ from zipfile import BadZipFile
 import numpy as np
 
 from bids_app.inputs.findings import Findings
+from bids_app.inputs.models.kinds import kind
 from bids_app.inputs.models.labels import labelled_file
 from bids_app.inputs.models.rdm_files import read_rdm
 from bids_app.inputs.models.stimuli import Stimuli
-from bids_app.inputs.plan import RdmModel, WordModel
+from bids_app.inputs.plan import RdmModel
 from bids_app.inputs.tables import Table, read_table
-from bids_app.inputs.text import composed, read_json, require_file
+from bids_app.inputs.text import composed, require_file
 from bids_app.option_types import as_label
 from bids_app.settings import Settings
 from pipelines.arrays import Floats
 from pipelines.errors import InputError, listing
 from pipelines.fingerprint import content_key
-from pipelines.graph import Recipe
 from pipelines.language.lexicon import match_labels, split_words
 from pipelines.language.rdms import ModelRdms, correlation_rdm, difference_rdm, varies
 from pipelines.language.vector_files import read_vectors
-from pipelines.language.workflow import store_vectors
-
-Texts = list[tuple[str, ...]]
-"""The words of each iEEG run."""
 
 
 def _ready(label: str, by_layer: Mapping[int | None, Floats], sources: tuple[Path, ...], **identity: Any) -> RdmModel:
@@ -40,21 +36,22 @@ def _ready(label: str, by_layer: Mapping[int | None, Floats], sources: tuple[Pat
     return RdmModel(label, {"model": content_key(*sources), **identity}, sources, ModelRdms(by_layer))
 
 
+@kind("fmri", "model_rdm")
 def rdm_tables(stimuli: Stimuli, settings: Settings, findings: Findings) -> Iterator[RdmModel]:
-    """`--model-rdm`."""
     for label, path in map(labelled_file, settings.model_rdm):
         with findings.checking():
             yield _ready(label, {None: read_rdm(path, stimuli.conditions)}, (path,))
 
 
+@kind("fmri", "control_rdm")
 def control_tables(stimuli: Stimuli, settings: Settings, findings: Findings) -> Iterator[RdmModel]:
     """`--control-rdm`. A table that is also a model is read once."""
     only = tuple(entry for entry in settings.control_rdm if entry not in settings.model_rdm)
     return (replace(model, mapped=False) for model in rdm_tables(stimuli, replace(settings, model_rdm=only), findings))
 
 
+@kind("fmri", "word_vectors")
 def static_vectors(stimuli: Stimuli, settings: Settings, findings: Findings) -> Iterator[RdmModel]:
-    """`--word-vectors`, for fMRI."""
     for label, path in map(labelled_file, settings.word_vectors):
         with findings.checking():
             vectors = read_vectors(require_file(path), stimuli.texts(), settings.allow_pickle)
@@ -66,6 +63,7 @@ def static_vectors(stimuli: Stimuli, settings: Settings, findings: Findings) -> 
             yield _ready(label, {None: correlation_rdm(vectors)}, (path, *stimuli.sources))
 
 
+@kind("fmri", "ratings")
 def ratings(stimuli: Stimuli, settings: Settings, findings: Findings) -> Iterator[RdmModel]:
     """`--ratings`: a model for each column."""
     assert settings.ratings
@@ -83,12 +81,13 @@ def ratings(stimuli: Stimuli, settings: Settings, findings: Findings) -> Iterato
             yield _ready(as_label(name), {None: difference_rdm(values)}, sources, column=name.casefold())
 
 
+@kind("fmri", "word_length")
 def word_length(stimuli: Stimuli, settings: Settings, findings: Findings) -> Iterator[RdmModel]:
-    """`--word-length`."""
     lengths = np.array([len("".join(split_words(text))) for text in stimuli.texts()], float)
     yield _ready("length", {None: difference_rdm(lengths)}, stimuli.sources)
 
 
+@kind("fmri", "features")
 def condition_features(stimuli: Stimuli, settings: Settings, findings: Findings) -> Iterator[RdmModel]:
     """`--features` for fMRI: a table with a row a condition, or an .npz with `conditions` and `features`."""
     for label, path in map(labelled_file, settings.features):
@@ -140,68 +139,3 @@ def _read_npz(path: Path, conditions: tuple[str, ...]) -> Floats:
     if values.ndim not in (2, 3) or values.shape[-2] != len(present):
         raise InputError(f"{path}: `features` must be ([layers,] {len(present)}, dimensions), not {values.shape}.")
     return values[..., _places(conditions, present, path), :]
-
-
-def static_word_vectors(texts: Texts, settings: Settings, findings: Findings) -> Iterator[WordModel]:
-    """`--word-vectors`, for iEEG."""
-    for label, path in map(labelled_file, settings.word_vectors):
-        with findings.checking():
-            yield from static_word_model(label, path, texts, settings, findings)
-
-
-def static_word_model(
-    label: str, path: Path, texts: Texts, settings: Settings, findings: Findings
-) -> Iterator[WordModel]:
-    """The vectors in a file, unless they lack most of the words. A word that they lack gets the mean vector."""
-    vocabulary = sorted({word for text in texts for word in text})
-    table = read_vectors(require_file(path), vocabulary, settings.allow_pickle, strict=False)
-    rows = {word: row for row, word in enumerate(vocabulary)}
-    lacking = np.isnan(table[[rows[word] for text in texts for word in text], 0]).mean()
-    if lacking > 0.5:
-        findings.notes.append(f"{path.name} is not used for iEEG, since it has {1 - lacking:.0%} of the spoken words.")
-        return
-    if lacking:
-        findings.notes.append(f"{path.name} lacks {lacking:.1%} of the spoken words. They get the mean vector.")
-
-    def embed(words: tuple[str, ...]) -> Recipe:
-        vectors = table[[rows[word] for word in words]].astype(np.float32)
-        vectors = np.where(np.isnan(vectors), np.nanmean(vectors, axis=0), vectors)
-        return Recipe(f"{label}: vectors", store_vectors, {"vectors": vectors, "layers": (0,), "facts": {"Layers": 0}})
-
-    yield WordModel(label, {"model": content_key(path)}, (path,), embed, (1, table.shape[1]))
-
-
-def word_features(texts: Texts, settings: Settings, findings: Findings) -> Iterator[WordModel]:
-    """`--features` for iEEG: an .npy of ([layers,] words, dimensions), and what a JSON file beside it says."""
-    for label, path in map(labelled_file, settings.features):
-        with findings.checking():
-            if path.suffix == ".npy":
-                yield _word_features(label, path, texts, settings)
-
-
-def _word_features(label: str, path: Path, texts: Texts, settings: Settings) -> WordModel:
-    try:
-        shape = np.load(require_file(path), mmap_mode="r").shape
-    except (ValueError, EOFError) as error:
-        raise InputError(f"{path} is not an array of numbers saved by NumPy.") from error
-    if len(set(texts)) > 1:
-        raise InputError(f"{path} can hold one text's vectors, but the runs have different words.")
-    if len(shape) not in (2, 3) or shape[-2] != len(texts[0]):
-        raise InputError(f"{path} must be ([layers,] {len(texts[0])} words, dimensions), not {shape}.")
-    last = shape[0] - 1 if len(shape) == 3 else 0
-    layers = chosen_layers(settings.layers if last else (), range(last + 1), last, "--layers", path)
-    given = read_json(path.with_suffix(".json")) if path.with_suffix(".json").exists() else {}
-    facts = {"Layers": last} | {key: given[key] for key in ("Parameters", "Perplexity") if key in given}
-    if not all(isinstance(value, int | float) and value >= 0 for value in facts.values()):
-        raise InputError(f"{path.with_suffix('.json')}: Parameters and Perplexity must be numbers.")
-    recipe = Recipe(f"{label}: vectors", store_vectors, {"vectors": path, "layers": layers, "facts": facts})
-    return WordModel(
-        label, {"model": content_key(path), "layers": layers}, (path,), lambda _: recipe, (len(layers), shape[-1])
-    )
-
-
-def chosen_layers(chosen: tuple[int, ...], default: Any, last: int, flag: str, name: object) -> tuple[int, ...]:
-    """The layers that the settings name, which the model must have, or else the default ones."""
-    if max(chosen, default=0) > last:
-        raise InputError(f"{flag}: {name} has layers 0 to {last}.")
-    return tuple(sorted(set(chosen)) or default)
