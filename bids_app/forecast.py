@@ -10,6 +10,7 @@ from pipelines.arrays import GB
 from pipelines.errors import InputError, listing
 from pipelines.graph import Graph
 from pipelines.ieeg.lags import lag_times
+from pipelines.job import OWN_GB
 from pipelines.options import LagOptions
 
 # Core-seconds, from the steps in docs/speed.md.
@@ -24,10 +25,10 @@ SURROGATES_IN_ALL = 3.5  # times the first round's, if one electrode in eight is
 def check_memory(graph: Graph) -> None:
     """Refuse a run whose largest step cannot fit."""
     largest = max(graph.steps.values(), key=lambda step: step.needed_gb, default=None)
-    if largest and largest.needed_gb > graph.mem_gb:
+    if largest and largest.needed_gb > graph.steps_gb:
         raise InputError(
-            f'"{largest.title}" needs about {largest.needed_gb:.1f} GB, and this job has {graph.mem_gb:.1f} GB. '
-            "Give it more, and raise any --mem-gb. Fewer --nprocs may need less."
+            f'"{largest.title}" needs about {largest.needed_gb + OWN_GB:.1f} GB, and this job has '
+            f"{graph.mem_gb:.1f} GB. Give it more, and raise any --mem-gb."
         )
 
 
@@ -47,14 +48,14 @@ def forecast(plan: Plan, graph: Graph, settings: Settings) -> Iterator[str]:
 
     costs = [_fmri(unit, plan, settings) for unit in plan.fmri] + [_ieeg(unit, plan, settings) for unit in plan.ieeg]
     seconds, size = map(sum, zip(*costs, strict=True))
-    memory = max(step.needed_gb for step in graph.steps.values())
+    memory = OWN_GB + max(step.needed_gb for step in graph.steps.values())
     free = shutil.disk_usage(
         next(path for path in (settings.output_dir, *settings.output_dir.parents) if path.exists())
     ).free
     yield (
         f"Expect roughly {max(1, seconds / graph.nprocs / 60):,.0f} min on {graph.nprocs} CPU cores with "
         "nothing cached, "
-        f"{memory:.1f} GB of memory for the largest step, and {size / GB:.2g} GB of disk with the cache, of "
+        f"at least {memory:.1f} GB of memory, and {size / GB:.2g} GB of disk with the cache, of "
         f"{free / GB:,.0f} GB free. The time leaves out running networks and training word2vec."
     )
 
@@ -65,9 +66,8 @@ def _fmri(unit: FmriUnit, plan: Plan, settings: Settings) -> tuple[float, float]
     n_values, task = sum(prod(run.series.shape) for run in unit.runs), plan.tasks[task_of(unit.entities)]
     seconds = A_UNIT_S + n_values * (A_RAW_VALUE_S if unit.raw else A_BOLD_VALUE_S) + A_T1_S * bool(unit.t1)
     n_betas = sum(len(run.series.design.conditions) for run in unit.runs)
-    repeats = max(2, round(n_betas / max(1, n_conditions)))
     # For each voxel of a sphere and pair of conditions, cv-correlation sums a term for each pair of runs.
-    terms = repeats**2 if settings.distance == "cv-correlation" else repeats
+    terms = unit.n_repeats**2 if settings.distance == "cv-correlation" else unit.n_repeats
     if task.models:
         seconds += n_voxels * n_conditions**2 * 4.5 * settings.radius**2 * terms * A_SPHERE_TERM_S
     return seconds, 4 * n_voxels * (2 * n_betas + 4 * len(task.models) * (1 + len(task.controls)))
@@ -80,6 +80,7 @@ def _ieeg(unit: IeegUnit, plan: Plan, settings: Settings) -> tuple[float, float]
     )
     n_words, n_targets = sum(len(run.words.text) for run in unit.runs), n_channels * n_lags
     seconds, size = A_UNIT_S + n_samples * A_SAMPLE_S, 8 * n_samples
+    size += 4 * n_channels * max(run.recording.n_samples for run in unit.runs)  # a recording, while it is cleaned
     if plan.selection_model:
         surrogates = SURROGATES_IN_ALL * settings.electrode_permutations
         seconds += surrogates * n_targets * A_SURROGATE_LAG_S

@@ -21,7 +21,8 @@ from pipelines.errors import InputError, listing, suggestion
 from pipelines.fmri import group_workflow as steps
 from pipelines.fmri.images import read_grid
 from pipelines.fmri.questions import Score
-from pipelines.fmri.workflow import searchlight_gb
+from pipelines.fmri.sizes import most_repeats, searchlight_gb
+from pipelines.fmri.workflow import add_on_spheres
 from pipelines.graph import Graph, Step
 from pipelines.options import ClusterOptions, RegionOptions, TfceOptions
 
@@ -120,10 +121,11 @@ class _Group:
     def _maps_gb(self, n_maps: int) -> float:
         return 0.2 + 6 * n_maps * prod(self.inference.grid.shape) / GB
 
-    def _betas_gb(self, participant: steps.Participant) -> float:
-        shape, n_betas = read_grid(participant.runs[0].betas).shape, sum(len(r.conditions) for r in participant.runs)
-        n_conditions, radius = len(participant.conditions), participant.options.radius
-        return searchlight_gb(shape, n_betas, n_conditions, radius, self.graph.nprocs)
+    def _add_on_betas(self, one: steps.Participant, kind: str, function: Any, /, **arguments: Any) -> Step:
+        n_repeats, n = most_repeats((run.conditions for run in one.runs), one.conditions), len(one.conditions)
+        mem_gb = searchlight_gb(read_grid(one.runs[0].betas).shape, n_repeats, n, one.options.radius, len(self.maps))
+        name = str(self.entities.having(sub=one.label))
+        return add_on_spheres(self.graph, name, kind, function, mem_gb, n, participant=one, **arguments)
 
     def _add_tests(
         self, target: Derivative, maps: list[Any], scores: tuple[Score, ...], labels: list[str], tfce: bool
@@ -166,15 +168,7 @@ class _Group:
         )
         shared = {"regions": found, "study": study}
         measured = [
-            self._add(
-                self.entities.having(sub=one.label),
-                "regions",
-                steps.measure_regions,
-                self._betas_gb(one),
-                participant=one,
-                grid=grid,
-                **shared,
-            )
+            self._add_on_betas(one, "regions", steps.measure_regions, grid=grid, **shared)
             for one in stored.participants
         ]
         arguments = {"participants": stored.participants, "measured": measured, "seed": self.settings.seed}
@@ -200,11 +194,8 @@ class _Group:
         for one in stored.participants:
             own: list[Any] = [paths[one.label]]
             if restricted:
-                arguments = {"participant": one, "study": stored.study, "scores": restricted}
-                name = self.entities.having(sub=one.label)
-                own.append(
-                    self._add(name, "maps on common pairs", steps.restricted_maps, self._betas_gb(one), **arguments)
-                )
+                arguments = {"study": stored.study, "scores": restricted}
+                own.append(self._add_on_betas(one, "maps on common pairs", steps.restricted_maps, **arguments))
             maps.append(own)
         return maps
 

@@ -12,7 +12,8 @@ from bids_app.outputs.writer import Derivative, add_writer
 from bids_app.participant_preprocessing import Preprocessing
 from bids_app.settings import Settings
 from pipelines.fingerprint import digest, portable_key
-from pipelines.fmri.workflow import MapPlan, add_glm, add_noise_ceiling, add_searchlight, betas_gb, searchlight_gb
+from pipelines.fmri.sizes import searchlight_gb
+from pipelines.fmri.workflow import MapPlan, add_glm, add_on_spheres, betas_gb, map_ceiling, search
 from pipelines.graph import Graph, Step
 from pipelines.options import GlmOptions, SearchlightOptions
 
@@ -54,19 +55,22 @@ def _add_unit(graph: Graph, unit: FmriUnit, plan: Plan, settings: Settings) -> N
     target = Derivative(root, "func", unit.entities, tuple(keys), used, keys | before.keys)
     target = target.keyed_by(target.uri(fmri_checks.RUNS), used)
     placed = {"affine": first.affine, "warp": before.warp, "warping": before.warping}
-    n_betas = sum(len(run.series.design.conditions) for run in unit.runs)
-    mem_gb = searchlight_gb(first.shape, n_betas, len(unit.conditions), options.radius, graph.nprocs)
+    task, n_conditions = plan.tasks[task_of(unit.entities)], len(unit.conditions)
+    n_maps = len(task.models) * (1 + len(task.controls))
+    mem_gb = searchlight_gb(first.grid.shape, unit.n_repeats, n_conditions, options.radius, n_maps)
     common = {"runs": fits, "options": options, "seed": settings.seed}
     _add_checks(graph, unit, fits, target, plan)
     if settings.noise_ceiling:
-        ceiling = add_noise_ceiling(graph, name, mem_gb, conditions=unit.conditions, **common)
+        ceiling = add_on_spheres(
+            graph, name, "ceiling", map_ceiling, mem_gb, n_conditions, conditions=unit.conditions, **common
+        )
         add_writer(graph, fmri_files.write_ceiling, target, ceiling=ceiling, **placed)
-    if (task := plan.tasks[task_of(unit.entities)]).models:
+    if task.models:
         mapped = tuple(place for place, model in enumerate(task.models) if model.mapped)
         which = MapPlan(unit.conditions, tuple(map(task.conditions.index, unit.conditions)), mapped, task.controls)
         models = {"models": [model.rdms for model in task.models], "plan": which}
         tables = tuple(in_models(task_of(unit.entities), model, plan, settings) for model in task.models)
-        maps = add_searchlight(graph, name, mem_gb, **models, **common)
+        maps = add_on_spheres(graph, name, "searchlight", search, mem_gb, n_conditions, **models, **common)
         add_writer(graph, fmri_files.write_maps, target, maps=maps, tables=tables, **placed, **models)
 
 

@@ -114,8 +114,8 @@ class Preprocessing:
         standard = files.Standard(getattr(self.settings, option), flag(option), failure, kind.advice, figure, ending)
         judged = {"registration": registration, "standard": standard}
         writing = {"target": target, "write_found": kind.write, **judged}
-        written = self.graph.add(f"{name}_write", f"{title}, writing", files.write_registration, writing)
-        return self.graph.add(f"{name}_accept", title, files.accept, {"written": written, **judged})
+        written = self.graph.add(f"{name}_write", f"{title}, writing", files.write_registration, writing, small=True)
+        return self.graph.add(f"{name}_accept", title, files.accept, {"written": written, **judged}, small=True)
 
     def _add_warp(self, template: str, coregistration: Any, normalisation: Any, sources: tuple[Path, ...]) -> None:
         name, voxel_mm = self.unit.entities, self.settings.template_voxel_mm

@@ -17,9 +17,9 @@ from nipype.pipeline.plugins.base import DistributedPluginBase
 
 from pipelines.arrays import GB
 from pipelines.errors import InputError
+from pipelines.job import OWN_GB
 from pipelines.options import SlurmOptions
 
-SMALL_GB = 0.35
 MOST_HELD = 0.15  # of the memory
 QUEUE_EVERY_S, TICK_S = 3, 0.2
 CUT_OFF = "Raise --slurm-time or --slurm-extra-gb if need be; the run picks up from here."
@@ -127,7 +127,7 @@ class Slurm(_Explaining, SLURMPlugin):
 
     def _prerun_check(self, graph: Any) -> None:
         for step in graph.nodes:
-            step.run_without_submitting = step.n_procs == 1 and step.mem_gb <= SMALL_GB
+            step.run_without_submitting = step.small
 
     def _submit_batchtask(self, scriptfile: str, node: Any) -> int | None:
         options, gpus = self._options, self._options.slurm_gpus * node.uses_gpu
@@ -137,7 +137,7 @@ class Slurm(_Explaining, SLURMPlugin):
             "output": str(Path(scriptfile).parent).replace("%", "%%") + "/slurm-%j.out",
             "ntasks": 1,
             "cpus-per-task": node.n_procs,
-            "mem": f"{ceil(1024 * (node.mem_gb + options.slurm_extra_gb))}M",
+            "mem": f"{ceil(1024 * (OWN_GB + node.mem_gb + options.slurm_extra_gb))}M",
             "time": options.slurm_time,
             "partition": partition,
             "account": options.slurm_account,

@@ -18,7 +18,7 @@ from threadpoolctl import threadpool_limits
 
 from pipelines.devices import release_gpu_memory
 from pipelines.fingerprint import digest
-from pipelines.job import Job
+from pipelines.job import OWN_GB, Job
 from pipelines.options import SlurmOptions
 
 # Nipype looks for a newer version of itself unless these are set before it is imported.
@@ -35,10 +35,6 @@ from pipelines.executors import Local, Slurm
 logging.getLogger("nipype").handlers = [logging.NullHandler()]
 for _name in ("workflow", "interface", "utils"):
     logging.getLogger(f"nipype.{_name}").setLevel(logging.ERROR)
-
-
-# What this process and the one that workers are forked from hold, beside the steps.
-OWN_GB = 0.5
 
 
 @dataclass(frozen=True)
@@ -105,6 +101,7 @@ class Step(Node):
 
     title = ""
     needed_gb = 0.0  # where `mem_gb` is what it is granted
+    small = False
     uses_gpu = False  # if there is one
     failure = ""  # its cause, in a line or two
 
@@ -166,10 +163,12 @@ class Graph:
         mem_gb: float = 0.2,
         uses_gpu: bool = False,
         faster_with_gb: float = 0.0,
+        small: bool = False,
     ) -> Step:
         """Add a step, or return the one that has this name already.
 
         It needs `mem_gb`, and gets as much of `faster_with_gb` more as there is, which its job has to spare.
+        A `small` step is not worth a job of its own on a cluster.
         """
         name = re.sub(r"[^\w-]", lambda match: f"_{ord(match[0]):x}_", name)  # all that Nipype allows
         if name in self.steps:
@@ -194,7 +193,7 @@ class Graph:
         interface.threads, interface.device, interface.spare_gb = threads, self.device, max(0, granted_gb - mem_gb)
         add_traits(interface.inputs, list(upstream))
         step = self.steps[name] = Step(interface, name, n_procs=threads, mem_gb=granted_gb)
-        step.title, step.uses_gpu, step.needed_gb = title, uses_gpu, mem_gb
+        step.title, step.uses_gpu, step.needed_gb, step.small = title, uses_gpu, mem_gb, small
         self._connections += [(source, step, [("result", field)]) for field, source in upstream.items()]
         return step
 

@@ -12,6 +12,9 @@ import numpy as np
 from pipelines.arrays import GB
 from pipelines.stored import Rows, StoredArray
 
+OWN_GB = 0.5  # what the command and its libraries hold, beside the steps
+ROUNDING_GB = 1e-6
+
 
 class Job:
     """What a running step is given: a folder of its own, its threads, memory and device, and ways to report."""
@@ -23,14 +26,18 @@ class Job:
 
     def threads_within_memory(self, gb_a_thread: float, most: float = math.inf) -> int:
         """Take the spare memory for as many threads as it allows. The first one's is part of the step's least."""
-        threads = int(min(self.threads, most, 1.001 + self.spare_gb / gb_a_thread))
+        threads = int(min(self.threads, most, 1 + (self.spare_gb + ROUNDING_GB) / gb_a_thread))
         self.spare_gb -= (threads - 1) * gb_a_thread
         return threads
+
+    def has_room_for(self, size_gb: float) -> bool:
+        """Whether the spare memory holds this much."""
+        return size_gb <= self.spare_gb + ROUNDING_GB
 
     @contextmanager
     def scratch(self, shape: tuple[int, ...]) -> Iterator[Rows]:
         """A float32 array: in the spare memory if it fits there, and else on disk."""
-        if (size_gb := 4 * math.prod(shape) / GB) <= self.spare_gb:
+        if self.has_room_for(size_gb := 4 * math.prod(shape) / GB):
             self.spare_gb -= size_gb
             yield np.empty(shape, np.float32)
             self.spare_gb += size_gb

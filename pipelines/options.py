@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 @dataclass(frozen=True)
 class DistanceFacts:
-    """What is known of a distance without loading its kernel. `fmri/distances.py` has a function of its name."""
+    """What is known of a distance without loading its kernel. `fmri/distances.py` has the rest."""
 
     fewest_runs: int  # of each condition
     definition: str  # for the methods text; it may name the searchlight's settings in braces

@@ -44,11 +44,13 @@ class StoredArray:
 
     def __setitem__(self, index: int | slice | tuple[slice, slice], values: Floats) -> None:
         """Write a row, some rows, or some columns of them. Through a map, a full disk would kill the process."""
-        rows, columns = index if isinstance(index, tuple) else (index, None)
-        first, width = (rows.start or 0) if isinstance(rows, slice) else rows, prod(self.shape[1:])
+        if isinstance(index, tuple):
+            stretches = [(row, index[1].start, own) for row, own in enumerate(values, index[0].start or 0)]
+        else:
+            stretches = [((index.start or 0) if isinstance(index, slice) else index, 0, values)]
         with self.file.open("r+b") as opened:
-            for row, stretch in enumerate(values if columns else [values], first):
-                opened.seek(4 * (row * width + ((columns.start or 0) if columns else 0)))
+            for row, column, stretch in stretches:
+                opened.seek(4 * (row * prod(self.shape[1:]) + (column or 0)))
                 opened.write(np.ascontiguousarray(stretch, np.float32).data)
 
 

@@ -14,6 +14,7 @@ from bids_app.inputs.recordings import (
     bad_spans,
     brain_channels,
     low_pass_hz,
+    must_be_read_whole,
     open_recording,
     recording_files,
 )
@@ -151,6 +152,7 @@ def _run(
         int(raw.n_times),
         line_freq,
         bad_spans(raw, words, events),
+        must_be_read_whole(path, raw),
     )
     sources = tuple(filter(None, (path, channels_file, words_file)))
     return IeegRun(entities.without("desc"), recording, words, start_s, sources, left_out)

@@ -10,6 +10,7 @@ from bids_app.names import Entities
 from pipelines.arrays import Floats
 from pipelines.errors import counted
 from pipelines.fmri.records import Coregistration, Normalisation, Series
+from pipelines.fmri.sizes import most_repeats
 from pipelines.graph import Recipe
 from pipelines.ieeg.records import Recording, Words
 from pipelines.language.rdms import ModelRdms
@@ -47,6 +48,11 @@ class FmriUnit:
     raw: bool = False
     t1: Path | None = None  # of raw runs
     route: Route | None = None  # of preprocessed ones
+
+    @property
+    def n_repeats(self) -> int:
+        """The most runs that hold any one of its conditions."""
+        return most_repeats((run.series.design.conditions for run in self.runs), self.conditions)
 
     def summary(self) -> str:
         """What will be done with the runs."""

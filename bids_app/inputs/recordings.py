@@ -20,6 +20,7 @@ from pipelines.arrays import Floats
 from pipelines.errors import InputError, listing
 from pipelines.fingerprint import digest
 from pipelines.ieeg.records import Words
+from pipelines.parallel import slices
 
 EXTENSIONS = (".vhdr", ".edf", ".EDF", ".set", ".nwb", ".mefd", ".fif")
 BRAIN_KINDS = ("ecog", "seeg")
@@ -38,12 +39,25 @@ class BidsRecording:
     n_samples: int
     line_freq: float | None
     bad_spans_s: Floats
+    is_read_whole: bool
 
-    def read(self, samples: slice) -> Floats:
-        """The voltage at some of the samples, as (channels, samples)."""
+    def read(self, n_samples: int) -> Iterator[tuple[slice, Floats]]:
+        """The voltage as (channels, samples), this many samples at a time."""
         raw = open_recording(self.files, self.channels)
+        _open.cache_clear()  # which would keep the samples
+        if self.is_read_whole:
+            raw.load_data(verbose="error")
         picks = [raw.ch_names.index(name) for name in self.channels]
-        return raw.get_data(picks, samples.start, samples.stop, verbose="error")
+        for samples in slices(self.n_samples, n_samples):
+            yield samples, raw.get_data(picks, samples.start, samples.stop, verbose="error")
+
+
+def must_be_read_whole(path: Path, raw: Any) -> bool:
+    """MNE holds all of a `.set` file that has no `.fdt`, and misplaces the parts of an EDF file with mixed rates."""
+    if path.suffix.lower() == ".edf":
+        header = raw._raw_extras[0]
+        return len(set(header["n_samps"][header["sel"]])) > 1
+    return path.suffix.lower() == ".set" and not path.with_suffix(".fdt").exists()
 
 
 def find_recordings(raw: Dataset, settings: Settings, findings: Findings) -> tuple[Dataset, list[Path]]:

@@ -74,13 +74,12 @@ def read_stored_rdm(path: Path) -> tuple[list[str], Floats]:
     """The labels and distances of a file that `write_rdms` has written."""
     import pandas as pd
 
+    require_file(path)
     try:
-        table = pd.read_csv(
-            require_file(path), sep="\t", index_col=0, dtype={0: str}, keep_default_na=False, na_values="n/a"
-        )
+        table = pd.read_csv(path, sep="\t", index_col=0, dtype={0: str}, keep_default_na=False, na_values="n/a")
         return [unguarded(label) for label in table.index], table.to_numpy(float)
     except ValueError as error:
-        raise InputError(f"{path} is damaged or gone. Delete it, and run the participant level again.") from error
+        raise InputError(f"{path} is damaged. Delete it, and run the participant level again.") from error
 
 
 def word_model_facts(embeddings: list[Embeddings], place: dict[str, Any]) -> dict[str, Any]:

@@ -21,6 +21,7 @@ from pipelines.fingerprint import digest
 from pipelines.graph import Graph, Step
 
 ABANDONED_AFTER_S = 3600
+SMALL_GB = 0.35
 Columns = Mapping[str, tuple[Iterable[Any], str]]
 """Each column's values and description, by name."""
 
@@ -99,7 +100,14 @@ def add_writer(graph: Graph, write: Any, target: Derivative, mem_gb: float = 0.2
     """Add a step that writes a derivative."""
     kind = write.__name__.removeprefix("write_")
     name = "_".join(filter(None, (str(target.entities), "write", kind)))
-    return graph.add(name, f"{target.entities}: writing {kind}", write, {"target": target, **arguments}, mem_gb=mem_gb)
+    return graph.add(
+        name,
+        f"{target.entities}: writing {kind}",
+        write,
+        {"target": target, **arguments},
+        mem_gb=mem_gb,
+        small=mem_gb < SMALL_GB,
+    )
 
 
 def sidecar_of(path: Path) -> Path:

@@ -1,8 +1,8 @@
 """Neural dissimilarities.
 
 Each distance is d[i, j] = (S[i, i] + S[j, j]) / 2 - S[i, j] for a symmetric similarity S, and each S is built from
-sums over a sphere of products of per-voxel features. A distance is a function here, named as in `options.DISTANCES`.
-From a sample of the voxels, it says what the features are and which kernel sums them.
+sums over a sphere of products of per-voxel features. A distance is an entry of `options.DISTANCES`, and a function in
+`MEASURES` here. From a sample of the voxels, that says what the features are and which kernel sums them.
 """
 
 from functools import partial
@@ -22,7 +22,7 @@ def measure_of(patterns: Patterns, options: SearchlightOptions, seed: int) -> Me
     """How to compute the chosen distance. Pairs that have none hold anything."""
     if len(patterns.present) < DISTANCES[options.distance].fewest_runs:
         raise InputError(f'{options.distance} needs two or more runs. With one, use the distance "correlation".')
-    return globals()[options.distance.replace("-", "_")](patterns.sample(), options, seed)
+    return MEASURES[options.distance](patterns.sample(), options, seed)
 
 
 def correlation(sample: Patterns, options: SearchlightOptions, seed: int) -> Measure:
@@ -67,6 +67,9 @@ def cv_correlation(sample: Patterns, options: SearchlightOptions, seed: int) -> 
     in_first, in_second = (1.0 * (half @ sample.present) for half in (halves, ~halves))
     weights = _reciprocals(2 * (in_first.T @ in_second + in_second.T @ in_first), dtype)
     return Measure(sums_of_runs, weights, partial(cv_rdms, walk, norms))
+
+
+MEASURES = {"cv-correlation": cv_correlation, "correlation": correlation, "crossnobis": crossnobis}
 
 
 def _precision(betas: Floats) -> type:

@@ -18,6 +18,7 @@ from pipelines.fmri.questions import Rows, Score, Study
 from pipelines.fmri.runs import RunBetas, join_runs
 from pipelines.fmri.volumes import Volume, VoxelGrid
 from pipelines.fmri.warps import Warp
+from pipelines.fmri.workflow import spheres_of
 from pipelines.job import Job
 from pipelines.options import ClusterOptions, RegionOptions, SearchlightOptions, TfceOptions
 
@@ -74,12 +75,11 @@ class Inference:
 def restricted_maps(job: Job, participant: Participant, study: Study, scores: tuple[Score, ...]) -> MapFiles:
     """The maps that comparisons need of models on fewer pairs than they have."""
     from pipelines.fmri.comparison import Comparison
-    from pipelines.fmri.searchlight import Spheres
 
     tests, options = list(map(study.among(participant.conditions).as_test, scores)), participant.options
     with participant.patterns(job) as (patterns, mask, grid):
         comparison = Comparison(tests, options.correlation, patterns.pairs(options.distance))
-        maps = Spheres(mask, options, participant.seed, job.threads, job.progress).map(comparison, patterns)
+        maps = spheres_of(job, mask, len(participant.conditions), options, participant.seed).map(comparison, patterns)
     files = {score: job.folder / f"{index}.nii.gz" for index, score in enumerate(scores)}
     for file, values in zip(files.values(), maps.T, strict=True):
         own = Volume(unmask(values, mask), grid.affine)

@@ -10,15 +10,11 @@ from pipelines.errors import InputError
 from pipelines.fmri.comparison import Comparison, Test, fisher_z, triangle
 from pipelines.fmri.distances import measure_of
 from pipelines.fmri.patterns import Patterns, from_array
+from pipelines.fmri.sizes import centres_a_stage, longest_line, spheres_a_block
 from pipelines.fmri.sphere_rdms import SphereRdms
 from pipelines.fmri.spheres import make_grid, stages
 from pipelines.options import Correlation, Distance, SearchlightOptions
 from pipelines.parallel import Progress, Workers, part, slices
-
-# Each is cut down where many conditions would take the arrays past these numbers of values.
-LONGEST_LINE, VALUES_A_LINE = 64, 2**24
-SPHERES_A_BLOCK, VALUES_A_BLOCK = 256, 2**20
-BETAS_A_STAGE = 2**23
 
 
 def searchlight(
@@ -109,11 +105,10 @@ class Spheres:
 
     def _scores(self, mask: Bools, score: Callable[..., Floats], patterns: list[Patterns]) -> Floats:
         """A stage at a time, so that only the features of a slab of the brain are in memory."""
-        n_values = patterns[0].present.shape[1] ** 2
-        longest = int(np.clip(VALUES_A_LINE // n_values, 4, LONGEST_LINE))
-        a_block = int(np.clip(VALUES_A_BLOCK // n_values, 1, SPHERES_A_BLOCK))
+        n_conditions = patterns[0].present.shape[1]
+        longest, a_block = longest_line(n_conditions), spheres_a_block(n_conditions)
         grid = make_grid(mask, self.options.radius, longest)
-        slabs = stages(grid, max(1, BETAS_A_STAGE // patterns[0].present.size))
+        slabs = stages(grid, centres_a_stage(patterns[0].present.size))
         capacity = max(voxels.stop - voxels.start for _, voxels in slabs)
         sources = [
             SphereRdms(one, measure_of(one, self.options, self.seed), grid, capacity, a_block + longest)

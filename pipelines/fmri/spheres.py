@@ -51,7 +51,7 @@ def make_grid(mask: Bools, radius: float, longest_line: int) -> Grid:
     disc = disc[np.argsort((disc**2).sum(1), kind="stable")]
     disc_sizes = np.searchsorted((disc**2).sum(1), radius**2 - np.arange(reach + 1) ** 2 + 1e-9)
 
-    edges = np.diff((index >= 0).astype(np.int8), axis=2, prepend=0)
+    edges = np.diff((index >= 0).astype(np.int8), axis=2, prepend=0, append=0)
     lines = [
         (x, y, z, min(longest_line, stop - z))
         for (x, y, start), stop in zip(np.argwhere(edges == 1).tolist(), np.nonzero(edges == -1)[2], strict=True)
@@ -154,7 +154,11 @@ def _add_plane(
     wide: bool,
     tiles: Floats,
 ) -> None:
-    """Add the products over each of a plane's discs to the two spheres that have that disc."""
+    """Add the products over each of a plane's discs to the two spheres that have that disc.
+
+    Sphere c has slot c of the ring, which holds 2 * reach + 1. This plane is the last of sphere plane - 2 * reach,
+    whose slot is that of plane + 1, and the first of sphere `plane`. Larger discs go to the spheres between those.
+    """
     reach = counts.shape[1] - 1
     centre, length = plane - reach, len(counts) - 2 * reach
     left, right, gap = position(features, span.i), position(features, span.j), position(features, LANES)

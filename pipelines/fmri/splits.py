@@ -59,7 +59,7 @@ class Expansion(NamedTuple):
     features: Floats  # (features, runs): each is a sum of runs
     halves: Bools  # (2 x splits, leading features): each half as a sum of features
     terms: Indices  # (terms, pairs, 2): each sums the products of these pairs of features
-    signs: Floats  # (splits, 2, terms): what makes up `cut` and `skew`
+    sums: Floats  # (splits, 2, terms): what makes up `cut` and `skew`
 
 
 def expand(splits: Bools) -> Expansion:
@@ -67,17 +67,17 @@ def expand(splits: Bools) -> Expansion:
     n_splits, n_runs = splits.shape
     halves = np.stack([splits, ~splits], axis=1).reshape(-1, n_runs)
     if n_splits <= n_runs:
-        signs = np.kron(np.eye(n_splits), [[1, 1], [1, -1]]).reshape(n_splits, 2, -1)
+        sums = np.kron(np.eye(n_splits), [[1, 1], [1, -1]]).reshape(n_splits, 2, -1)
         terms = [[(half, half ^ 1)] for half in range(len(halves))]
-        return Expansion(1.0 * halves, np.eye(len(halves), dtype=bool), np.array(terms), signs)
+        return Expansion(1.0 * halves, np.eye(len(halves), dtype=bool), np.array(terms), sums)
     total, minus_total = n_runs, n_runs + 1
     terms = [[(r, q), (q, r)] for r, q in combinations(range(n_runs), 2)]
     terms += [[(r, total), (minus_total, r)] for r in range(n_runs)]
     first, second = np.triu_indices(n_runs, 1)
-    signs = np.zeros((n_splits, 2, len(terms)))
-    signs[:, 0, : len(first)], signs[:, 1, len(first) :] = splits[:, first] != splits[:, second], splits
+    sums = np.zeros((n_splits, 2, len(terms)))
+    sums[:, 0, : len(first)], sums[:, 1, len(first) :] = splits[:, first] != splits[:, second], splits
     features = np.vstack([np.eye(n_runs), np.ones(n_runs), -np.ones(n_runs)])
-    return Expansion(features, halves, np.array(terms), signs)
+    return Expansion(features, halves, np.array(terms), sums)
 
 
 class Walk(NamedTuple):
@@ -93,11 +93,11 @@ class Walk(NamedTuple):
 
 def plan_walk(expansion: Expansion, dtype: type) -> Walk:
     """Each split is reached from the last one or from zero, whichever is nearer."""
-    signs = expansion.signs
-    steps = np.diff(signs, axis=0, prepend=0)
-    afresh = np.abs(signs).sum(axis=(1, 2)) <= np.abs(steps).sum(axis=(1, 2))
+    sums = expansion.sums
+    steps = np.diff(sums, axis=0, prepend=0)
+    afresh = np.abs(sums).sum(axis=(1, 2)) <= np.abs(steps).sum(axis=(1, 2))
     afresh[::SPLITS_A_WALK] = True
-    steps[afresh] = signs[afresh]
+    steps[afresh] = sums[afresh]
     shared, steps = _share_pairs(steps.reshape(2 * len(steps), -1))
     at, changed = np.nonzero(steps)
     bounds = np.searchsorted(at, np.arange(len(steps) + 1))

@@ -18,6 +18,7 @@ from pipelines.fmri.images import read_mask, read_run, read_series, read_volume,
 from pipelines.fmri.preprocessing.confounds import chosen_confounds
 from pipelines.fmri.records import Coregistration, Motion, Series
 from pipelines.fmri.runs import RunBetas, join_runs
+from pipelines.fmri.sizes import gb_a_thread
 from pipelines.fmri.volumes import moved
 from pipelines.graph import Graph, Step
 from pipelines.job import Job
@@ -111,27 +112,28 @@ class MapPlan:
     controls: Mapping[str, tuple[int, ...]]  # each set's members, with all their layers
 
 
-def searchlight_gb(shape: tuple[int, ...], n_betas: int, n_conditions: int, radius: float, threads: int) -> float:
-    """The features of a slab, each thread's line of RDMs, and the maps. `n_betas` counts a voxel's, in all runs."""
-    slab = 0.75 * min(shape[0], 2 * radius + 2) * prod(shape[1:3]) * 8 * n_betas
-    return 0.2 + (slab + threads * 12 * min(64 * n_conditions**2, max(2**24, 4 * n_conditions**2))) / GB
+def add_on_spheres(
+    graph: Graph, name: str, kind: str, function: Any, mem_gb: float, n_conditions: int, /, **arguments: Any
+) -> Step:
+    """A step that runs a searchlight on as many threads as its memory allows. `mem_gb` is its `searchlight_gb`."""
+    more_gb = (graph.nprocs - 1) * gb_a_thread(n_conditions)
+    return graph.add(
+        f"{name}_{kind}", f"{name}: {kind}", function, arguments, graph.nprocs, mem_gb, faster_with_gb=more_gb
+    )
 
 
-def add_searchlight(graph: Graph, name: str, mem_gb: float, **arguments: Any) -> Step:
-    """A step that gives `Maps`, from the arguments of `_search`."""
-    return graph.add(f"{name}_searchlight", f"{name}: searchlight", _search, arguments, graph.nprocs, mem_gb)
+def spheres_of(job: Job, mask: Bools, n_conditions: int, options: SearchlightOptions, seed: int) -> Any:
+    """The `Spheres` of such a step."""
+    from pipelines.fmri.searchlight import Spheres
+
+    return Spheres(mask, options, seed, job.threads_within_memory(gb_a_thread(n_conditions)), job.progress)
 
 
-def add_noise_ceiling(graph: Graph, name: str, mem_gb: float, **arguments: Any) -> Step:
-    """A step that gives the file of a map, from the arguments of `_ceiling`."""
-    return graph.add(f"{name}_ceiling", f"{name}: ceiling", _ceiling, arguments, graph.nprocs, mem_gb)
-
-
-def _search(
+def search(
     job: Job, runs: list[Betas], models: list[ModelRdms], plan: MapPlan, options: SearchlightOptions, seed: int
 ) -> Maps:
+    """Every model's map, plain and with each control set."""
     from pipelines.fmri.comparison import Comparison
-    from pipelines.fmri.searchlight import Spheres
 
     rdms = [{layer: rdm[np.ix_(plan.places, plan.places)] for layer, rdm in m.by_layer.items()} for m in models]
     sets = {name: np.array([rdm for n in own for rdm in rdms[n].values()]) for name, own in plan.controls.items()}
@@ -146,17 +148,18 @@ def _search(
     possible = comparison.possible
     if not possible.any():
         raise InputError("No model has distances that differ between these conditions.")
-    maps = Spheres(mask, options, seed, job.threads, job.progress).map(comparison, patterns)
+    maps = spheres_of(job, mask, len(plan.conditions), options, seed).map(comparison, patterns)
     volumes = StoredArray.empty(job.folder / "maps.f32", (int(possible.sum()), *mask.shape))
     for index, values in enumerate(compress(maps.T, possible)):
         volumes[index] = unmask(values, mask)
     return Maps(volumes, tuple(compress(tests, possible)))
 
 
-def _ceiling(job: Job, runs: list[Betas], conditions: tuple[str, ...], options: SearchlightOptions, seed: int) -> Path:
-    from pipelines.fmri.searchlight import Spheres
-
+def map_ceiling(
+    job: Job, runs: list[Betas], conditions: tuple[str, ...], options: SearchlightOptions, seed: int
+) -> Path:
+    """The file of the noise ceiling's map."""
     patterns, mask = join_runs([own.run for own in runs], conditions)
-    ceiling = Spheres(mask, options, seed, job.threads, job.progress).noise_ceiling(patterns)
+    ceiling = spheres_of(job, mask, len(conditions), options, seed).noise_ceiling(patterns)
     np.save(file := job.folder / "ceiling.npy", unmask(ceiling, mask))
     return file

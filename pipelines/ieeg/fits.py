@@ -1,7 +1,5 @@
 """Every fit of one layer: ridge, the principal-components control, and banded ridge with the baseline."""
 
-from typing import Any
-
 import numpy as np
 from array_api_compat import array_namespace, device
 
@@ -14,12 +12,20 @@ RIDGE, PCA, BANDED = "ridge", "pca", "banded"
 
 
 class Fitter:
-    """Fits layer after layer to the same targets. `baseline` is (words, features). `threads` go to `cross_validate`."""
+    """Fits layer after layer to the same targets. `baseline` is (words, features)."""
 
     def __init__(
-        self, targets: Targets, baseline: Array, ridge: RidgeOptions, further: FurtherFitOptions, **threads: Any
+        self,
+        targets: Targets,
+        baseline: Array,
+        ridge: RidgeOptions,
+        further: FurtherFitOptions,
+        threads: int,
+        decomposing: int | None = None,
     ) -> None:
-        self._fit = lambda features, **more: cross_validate(features, targets, ridge, **more, **threads)
+        self._fit = lambda features, **more: cross_validate(
+            features, targets, ridge, threads=threads, decomposing=decomposing, **more
+        )
         self._baseline = baseline
         self._components = {RIDGE: None} | ({PCA: further.pca_components} if further.pca_control else {})
         self._ratios = further.band_ratios if further.banded else ()

@@ -14,10 +14,11 @@ from pipelines.graph import Graph, Step
 from pipelines.ieeg.records import Recording
 from pipelines.job import Job
 from pipelines.options import CleaningOptions, PowerOptions
-from pipelines.parallel import map_blocks, part, slices
+from pipelines.parallel import map_blocks, part
 from pipelines.stored import StoredArray
 
 VALUES_A_READ = 2**22
+BYTES_TO_CLEAN = 30  # a sample
 # A gap costs every electrode the words whose lags touch it. A channel whose own cost this share is dropped.
 GAP_COST_S, MOST_LOST = 4, 0.05
 
@@ -48,21 +49,27 @@ class _Channel:
 
 def add_power(graph: Graph, name: str, recording: Recording, cleaning: CleaningOptions, band: PowerOptions) -> Step:
     """A step that gives `Power`."""
-    a_thread = _gb_a_thread(recording, cleaning)
+    if recording.line_freq:
+        title, a_thread = "HFBB power", _gb_a_thread(recording, cleaning, band)
+    else:
+        title, a_thread = "reading power", BYTES_TO_CLEAN * recording.n_samples / GB
+    reading = 12 * len(recording.channels) * recording.n_samples / GB if recording.is_read_whole else 0
     return graph.add(
         f"{name}_power",
-        f"{name}: HFBB power" if recording.line_freq else f"{name}: reading power",
+        f"{name}: {title}",
         _measure_power if recording.line_freq else _take_power,
-        {"recording": recording, "cleaning": cleaning} | ({"band": band} if recording.line_freq else {}),
+        {"recording": recording} | ({"cleaning": cleaning, "band": band} if recording.line_freq else {}),
         graph.nprocs,
-        mem_gb=0.3 + a_thread,
+        mem_gb=0.2 + max(a_thread, reading),
         faster_with_gb=(graph.nprocs - 1) * a_thread,
     )
 
 
-def _gb_a_thread(recording: Recording, cleaning: CleaningOptions) -> float:
+def _gb_a_thread(recording: Recording, cleaning: CleaningOptions, band: PowerOptions) -> float:
     """A channel's power at every frequency, or else its cleaning at the recorded rate."""
-    return recording.n_samples * max(130 * min(1, cleaning.resample_hz / recording.sfreq), 30) / GB
+    n_frequencies = (band.band_high_hz - band.band_low_hz) / band.band_step_hz
+    a_sample = (4 * n_frequencies + 30) * min(1, cleaning.resample_hz / recording.sfreq)
+    return recording.n_samples * max(a_sample, BYTES_TO_CLEAN) / GB
 
 
 def _measure_power(job: Job, recording: Recording, cleaning: CleaningOptions, band: PowerOptions) -> Power:
@@ -71,10 +78,8 @@ def _measure_power(job: Job, recording: Recording, cleaning: CleaningOptions, ba
     from pipelines.ieeg.power import measure_power
 
     assert recording.line_freq
-    factor, threads = (
-        resampling(recording.sfreq, cleaning),
-        job.threads_within_memory(_gb_a_thread(recording, cleaning)),
-    )
+    factor = resampling(recording.sfreq, cleaning)
+    threads = job.threads_within_memory(_gb_a_thread(recording, cleaning, band))
     sfreq = recording.sfreq * factor
     highest_hz = int(sfreq / 2) - 1
 
@@ -92,7 +97,7 @@ def _measure_power(job: Job, recording: Recording, cleaning: CleaningOptions, ba
     return replace(power, spectra=np.array([[channel.spectrum for channel in kept], after]))
 
 
-def _take_power(job: Job, recording: Recording, cleaning: CleaningOptions) -> Power:
+def _take_power(job: Job, recording: Recording) -> Power:
     """Power that is already computed. Values that are not finite mark bad stretches."""
 
     def fill(power: Floats) -> tuple[Floats, _Channel | None]:
@@ -100,7 +105,7 @@ def _take_power(job: Job, recording: Recording, cleaning: CleaningOptions) -> Po
             return power, None
         return np.where(np.isfinite(power), power, known.mean()), _Channel(_gaps(power))
 
-    return _read(job, recording, 1, fill, job.threads_within_memory(_gb_a_thread(recording, cleaning)))[0]
+    return _read(job, recording, 1, fill, job.threads_within_memory(BYTES_TO_CLEAN * recording.n_samples / GB))[0]
 
 
 def _gaps(samples: Floats) -> Indices:
@@ -156,8 +161,8 @@ def _by_channel(recording: Recording, data: StoredArray) -> Iterator[StoredArray
     shape, file = (len(recording.channels), recording.n_samples), data.file.with_stem("recorded")
     recorded = data if shape == data.shape else StoredArray.empty(file, shape)
     try:
-        for samples in slices(shape[1], VALUES_A_READ // shape[0]):
-            recorded[:, samples] = recording.read(samples)
+        for samples, voltage in recording.read(VALUES_A_READ // shape[0]):
+            recorded[:, samples] = voltage
         yield recorded
     finally:
         file.unlink(missing_ok=True)

@@ -1,5 +1,6 @@
 """What the iEEG steps are given."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -25,8 +26,12 @@ class Recording(Protocol):
     def bad_spans_s(self) -> Floats:
         """(n, 2): the start and end of each stretch that is marked bad."""
 
-    def read(self, samples: slice) -> Floats:
-        """The voltage at some of the samples, as (channels, samples)."""
+    @property
+    def is_read_whole(self) -> bool:
+        """Whether reading any of it holds all of it in memory."""
+
+    def read(self, n_samples: int) -> Iterator[tuple[slice, Floats]]:
+        """The voltage as (channels, samples), this many samples at a time."""
 
 
 @dataclass(frozen=True)

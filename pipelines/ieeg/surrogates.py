@@ -27,14 +27,14 @@ from scipy.fft import next_fast_len
 
 from pipelines.arrays import Floats, Indices
 from pipelines.devices import Array, is_on_gpu, on_host
-from pipelines.ieeg.folds import Folds
+from pipelines.ieeg.folds import Fold, Folds
+from pipelines.ieeg.shifts import Shifts
 from pipelines.parallel import Progress, map_blocks, part, slices
 
 MOST_COPIES = 32
 # A family's size, as a share of K x K. Larger families are cheaper, and their members more alike.
 FAMILY_SHARE = 0.4
 FEWEST_FAMILIES = 4  # so that most surrogates are no kin of the recording
-TERMS_AT_ONCE = 8  # few enough to be transposed within a cache
 SAMPLES_A_BLOCK, SAMPLES_A_GPU_BLOCK = 2**14, 2**20
 
 
@@ -68,25 +68,26 @@ class PhaseNull:
         self._period = next_fast_len(ceil(n_samples / self._copies), real=True)
         self._families, self.length = self._period // n_lags, self._copies * self._period
         self._block = max(1, samples // self.length)
-        self._terms_at_once = components if is_on_gpu(vectors) else TERMS_AT_ONCE
+        self._shifts = Shifts(self._copies, self._period, self._families * n_lags, vectors)
 
         def spectra(at: Indices, weights: Floats) -> Callable[[], Array]:
-            trains = np.array([np.bincount(at, own, self.length) for own in weights.T], np.float32)
-            found = self._xp.conj(self._xp.fft.rfft(self._moved(trains)))
+            trains = np.zeros((weights.shape[1], self.length), np.float32)
+            np.add.at(trains.T, at, weights)
+            found = self._xp.conj(self._shifts.spectra(self._moved(trains)))
             if folder is None:
                 return lambda: found
             np.save(file := folder / f"{next(numbers)}.npy", on_host(found))
             return lambda: self._moved(np.load(file))
 
-        folds, self._folds, numbers = Folds(vectors, n_folds, threads=threads), [], count()
-        for fold in folds.each:
+        def prepare(fold: Fold) -> tuple[Callable[[], Array], Callable[[], Array], Callable[[], Array], int]:
             # In these bases the prediction is (training' y) weighting the orthonormal columns of `test`.
             kept, at = fold.leading(components), firsts[fold.test]
             test, sizes, turn = np.linalg.svd(on_host(fold.kernel[:, kept] / fold.eigenvalues[kept]), False)
             training = on_host(folds.basis(fold, kept)) @ turn.T * sizes
-            self._folds.append(
-                (spectra(firsts, training), spectra(at, test), spectra(at, np.ones((len(at), 1))), len(at))
-            )
+            return spectra(firsts, training), spectra(at, test), spectra(at, np.ones((len(at), 1))), len(at)
+
+        folds, numbers = Folds(vectors, n_folds, threads=threads), count()
+        self._folds = map_blocks(prepare, folds.each, self._threads)
 
     def peaks(
         self, series: Floats, n: int, seed: list[int], recorded: bool, progress: Progress | None = None
@@ -125,34 +126,25 @@ class PhaseNull:
     def _moved(self, array: np.ndarray) -> Array:
         return self._xp.asarray(array, device=self._device)
 
-    def _spectra(self, series: Floats) -> Array:
+    def _turned(self, series: Floats, phases: Array) -> Array:
+        """At the null's length and z-scored, with these changes of phase."""
         series = np.pad(series, ((0, 0), (0, self.length - series.shape[1])), "reflect")
         series = (series - series.mean(axis=1, keepdims=True)) / series.std(axis=1, keepdims=True).clip(1e-30)
-        return self._xp.fft.rfft(self._moved(series.astype(np.float32)))
+        return self._xp.fft.irfft(self._xp.fft.rfft(self._moved(series.astype(np.float32))) * phases, n=self.length)
 
     def _peaks(
         self, series: Floats, phases: Array, taps: Array, all_pairs: Array, by_gap: Array, block: slice
     ) -> Floats:
         """(electrodes, families x members), for a block of (electrodes, samples)."""
-        xp, spectra, copies = self._xp, self._spectra(series[block]) * phases, self._copies
-        n, shifts = spectra.shape[0], self._families * self._n_lags
-
-        def at_shifts(first: Array, second: Array) -> Array:
-            """Cross-correlations, from two spectra for each term to (electrodes, shifts, terms, copies)."""
-            first, second = xp.broadcast_arrays(first, second)
-            found = xp.empty((n, shifts, first.shape[1], copies), dtype=xp.float32, device=self._device)
-            for terms in slices(first.shape[1], self._terms_at_once):
-                series = xp.fft.irfft(first[:, terms] * second[:, terms], n=self.length)
-                series = xp.reshape(series, (n, -1, copies, self._period))
-                found[:, :, terms] = xp.permute_dims(series[..., :shifts], (0, 3, 1, 2))
-            return found
+        xp, at_shifts, power = self._xp, self._shifts.correlations, self._turned(series[block], phases)
+        n = power.shape[0]
 
         def flat(array: Array) -> Array:
-            return xp.reshape(array, (n * shifts, -1))
+            return xp.reshape(array, (n * self._families * self._n_lags, -1))
 
-        power = xp.fft.irfft(spectra, n=self.length)
-        lagged = [power * xp.roll(power, -gap * self._period, axis=1) for gap in range(copies // 2 + 1)]
-        squares, spectra, total = xp.fft.rfft(xp.stack(lagged, axis=1)), spectra[:, None], 0
+        lagged = [power * xp.roll(power, -gap * self._period, axis=1) for gap in range(self._copies // 2 + 1)]
+        squares, spectra = self._shifts.spectra(xp.stack(lagged, axis=1)), self._shifts.spectra(power[:, None])
+        total = 0
         for training, test, ones, n_test in self._folds:
             weights, products = at_shifts(spectra, training()), at_shifts(spectra, test())
             covariance = flat(weights.mT @ products) @ all_pairs

@@ -131,23 +131,30 @@ def add_encoding(
     n_targets = listening.n_electrodes * len(lag_times(listening.lags))
     scores = 8 * (2 + further.pca_control + further.banded) * n_layers * n_targets * ridge.folds / GB
     kept, a_fold = folds_gb(n_words, n_dimensions, ridge.folds)
-    a_block = 4 * block_size(n_words, False) * (5 * n_words + (ridge.folds + 4) * min(n_words, n_dimensions)) / GB
+    a_block = _gb_a_block(n_words, n_dimensions, len(lag_times(listening.lags)), ridge.folds)
+    more_threads = (graph.nprocs - 1) * a_block + (min(graph.nprocs, ridge.folds) - 1) * a_fold
     return graph.add(
         f"{name}_encoding",
         f"{name}: encoding",
         _encode,
         arguments,
         graph.nprocs,
-        mem_gb=0.2 + scores + kept + max(a_fold, graph.nprocs * a_block),
-        faster_with_gb=(min(graph.nprocs, ridge.folds) - 1) * a_fold + 4 * n_words * n_targets / GB,
+        mem_gb=0.2 + scores + kept + max(a_fold, a_block),
+        faster_with_gb=more_threads + 4 * n_words * n_targets / GB,
         uses_gpu=True,
     )
+
+
+def _gb_a_block(n_words: int, n_dimensions: int, n_lags: int, folds: int) -> float:
+    """One thread's targets, and their components in each fold."""
+    return 4 * max(n_lags, block_size(n_words, False)) * (5 * n_words + (folds + 4) * min(n_words, n_dimensions)) / GB
 
 
 def _blocks_of(targets: Rows, device: str) -> Targets:
     """From (electrodes, words, lags). A GPU keeps its blocks."""
     n_electrodes, n_words, n_lags = targets.shape
-    on_gpu = choose_device(device) == "cuda"
+    device = choose_device(device)
+    on_gpu = device == "cuda"
 
     def block(electrodes: slice) -> Array:
         own = on_device(targets[electrodes], device)
@@ -173,11 +180,12 @@ def _encode(
     shape = (len(joined.electrodes), len(lags_s), ridge.folds)
     found = defaultdict[str, Floats](lambda: np.empty((2, len(layers), *shape), np.float32))
     n_dimensions = (joined.vectors(embeddings, layers[0]) if embeddings else baseline).shape[1]
+    threads = job.threads_within_memory(_gb_a_block(len(baseline), n_dimensions, len(lags_s), ridge.folds))
     decomposing = job.threads_within_memory(folds_gb(len(baseline), n_dimensions, ridge.folds)[1], ridge.folds)
     with job.scratch((len(joined.electrodes), len(baseline), len(lags_s))) as targets:
-        joined.fill_targets(targets, job.threads)
+        joined.fill_targets(targets, threads)
         blocks = _blocks_of(targets, job.device)
-        fitter = Fitter(blocks, baseline, ridge, further, threads=job.threads, decomposing=decomposing)
+        fitter = Fitter(blocks, baseline, ridge, further, threads, decomposing)
         for index, layer in enumerate(layers):
             vectors = on_device(joined.vectors(embeddings, layer), job.device) if embeddings else baseline
             for fit, scores in fitter.fit(vectors, part(job.progress, index, len(layers))).items():
@@ -196,16 +204,16 @@ def add_selection(
 ) -> Step:
     """A step that gives the electrodes' names and their `Selection`. `settings` are the arguments of `_select`."""
     arguments = listening.arguments() | {"embeddings": embeddings, **settings}
-    spectra, a_thread = _null_gb(listening.words, listening.lags, settings["folds"], settings["options"])
+    spectra, a_thread = _null_gb(listening.words, listening.lags, n_dimensions, settings["folds"], settings["options"])
     series = 8 * listening.n_electrodes * _n_steps(listening.words, listening.lags) / GB
-    decomposing = sum(folds_gb(listening.n_words, n_dimensions, settings["folds"]))
+    kept, _ = folds_gb(listening.n_words, n_dimensions, settings["folds"])
     return graph.add(
         f"{name}_selection",
         f"{name}: electrode selection",
         _select,
         arguments,
         graph.nprocs,
-        mem_gb=0.2 + series + max(a_thread, decomposing),
+        mem_gb=0.2 + series + kept + a_thread,
         faster_with_gb=spectra + (graph.nprocs - 1) * a_thread,
         uses_gpu=True,
     )
@@ -219,10 +227,13 @@ def _n_steps(words: list[Words], lags: LagOptions) -> float:
     return sum(len(span) + span.sum() / lags.lag_step_s + len(lag_times(lags)) for span in spans_s)
 
 
-def _null_gb(words: list[Words], lags: LagOptions, folds: int, options: SelectionOptions) -> tuple[float, float]:
+def _null_gb(
+    words: list[Words], lags: LagOptions, n_dimensions: int, folds: int, options: SelectionOptions
+) -> tuple[float, float]:
     """The memory of the folds' spectra, and of each thread's work."""
     a_term = 4 * options.selection_components * _n_steps(words, lags) / GB
-    return 2 * folds * a_term, 8 * a_term
+    _, a_fold = folds_gb(sum(len(own.text) for own in words), n_dimensions, folds)
+    return 2 * folds * a_term, max(6 * a_term, a_fold)
 
 
 def _select(
@@ -238,10 +249,10 @@ def _select(
 ) -> tuple[tuple[str, ...], Selection]:
     joined = _Joined(runs, words, lags)
     sampled, vectors = joined.sampled(job.threads), on_device(joined.vectors(embeddings, 0), job.device)
-    spectra_gb, a_thread = _null_gb(words, lags, folds, options)
+    spectra_gb, a_thread = _null_gb(words, lags, vectors.shape[1], folds, options)
     threads = job.threads_within_memory(a_thread)
     with TemporaryDirectory(dir=job.folder) as folder:
-        on_disk = None if is_on_gpu(vectors) or spectra_gb <= 1.001 * job.spare_gb else Path(folder)
+        on_disk = None if is_on_gpu(vectors) or job.has_room_for(spectra_gb) else Path(folder)
         return joined.electrodes, select(
             sampled, vectors, permutations, seed, folds, options, threads, job.progress, on_disk
         )

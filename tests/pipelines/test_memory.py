@@ -7,8 +7,7 @@ from hypothesis import strategies as st
 
 from bids_app.demo.story import tell_story
 from cortexicon import LagOptions, SelectionOptions, searchlight
-from pipelines.fmri import glm, workflow
-from pipelines.fmri import searchlight as spheres
+from pipelines.fmri import glm, sizes, workflow
 from pipelines.fmri.design import Events, design_matrix
 from pipelines.fmri.images import write_image
 from pipelines.fmri.records import Series
@@ -53,8 +52,8 @@ def test_a_searchlight_in_slabs_is_the_same(rng, monkeypatch, distance):
     mask[6:10] = False
     betas, models = rng.standard_normal((5, 19, mask.sum())), [1 - np.corrcoef(rng.standard_normal((19, 9)))]
     expected = searchlight(betas, mask, models, 2, distance)
-    monkeypatch.setattr(spheres, "BETAS_A_STAGE", 1)
-    monkeypatch.setattr(spheres, "LONGEST_LINE", 4)
+    monkeypatch.setattr(sizes, "BETAS_A_STAGE", 1)
+    monkeypatch.setattr(sizes, "LONGEST_LINE", 4)
     np.testing.assert_allclose(searchlight(betas, mask, models, 2, distance), expected, atol=1e-5)
 
 

@@ -19,6 +19,7 @@ from pipelines.errors import InputError
 from pipelines.fingerprint import content_key
 from pipelines.graph import Recipe
 from pipelines.ieeg.lineup import UNTRAINED
+from pipelines.job import OWN_GB
 from pipelines.language import workflow
 from pipelines.language.hub import Checkpoint, find_checkpoint
 from pipelines.options import ContextOptions
@@ -84,7 +85,9 @@ def _check_memory(name: str, config: Any, n_words: int, settings: Settings, find
         )
     if needed > WORTH_A_NOTE_GB or settings.dry_run:
         findings.notes.append(f"{name} needs about {needed:.1f} GB in {settings.precision}.")
-    return needed if on_gpu is None and not settings.device_map else min(needed, memory_gb_for(settings))
+    if on_gpu is None and not settings.device_map:
+        return needed - OWN_GB  # which holds the libraries
+    return min(needed, memory_gb_for(settings) / 2)
 
 
 @kind("ieeg", "language_model")

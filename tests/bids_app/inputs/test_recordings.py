@@ -78,6 +78,10 @@ def said(messages, label):
     return message
 
 
+def samples_of(recording):
+    return np.hstack([voltage for _, voltage in recording.read(777)])
+
+
 def test_every_format_gives_the_same_samples_or_names_a_package(tmp_path, monkeypatch):
     for write in (brainvision, edf, eeglab, fif):
         write(sidecars(tmp_path, write.__name__))
@@ -92,9 +96,22 @@ def test_every_format_gives_the_same_samples_or_names_a_package(tmp_path, monkey
     assert list(recordings) == ["brainvision", "edf", "eeglab", "fif"], findings.problems
     for recording in recordings.values():
         assert (recording.channels, recording.kinds, recording.sfreq) == (("G1", "D1"), ("ecog", "seeg"), SFREQ)
-        np.testing.assert_allclose(recording.read(slice(0, recording.n_samples)), VOLTS[[0, 3]], atol=2e-4 / 2**16)
+        np.testing.assert_allclose(samples_of(recording), VOLTS[[0, 3]], atol=2e-4 / 2**16)
     for label, package in {"nwb": "pynwb", "mef": "pymef", "hdf": "pymatreader"}.items():
         assert package in said(findings.problems, label)
+
+
+def test_an_edf_with_mixed_rates_keeps_its_slower_channel_in_time(tmp_path):
+    waves = [np.sin(7 * np.arange(20 * rate) / rate) for rate in (SFREQ, SFREQ, SFREQ, SFREQ // 2)]
+    signals = [
+        edfio.EdfSignal(wave, len(wave) // 20, label=name, physical_dimension="uV")
+        for wave, name in zip(waves, NAMES, strict=True)
+    ]
+    edfio.Edf(signals).write(sidecars(tmp_path, "mixed").with_suffix(".edf"))
+    edf(sidecars(tmp_path, "even"))
+    recordings, _ = resolved(tmp_path)
+    assert not recordings["even"].is_read_whole
+    np.testing.assert_allclose(1e6 * samples_of(recordings["mixed"])[1, 99:-99], waves[0][99:-99], atol=0.01)
 
 
 def test_what_the_sidecars_rule_out_is_refused(tmp_path):

@@ -52,7 +52,7 @@ def test_a_cancelled_job_fails_clearly_and_the_next_run_resumes(jobs, command, s
     )
     process = subprocess.Popen(list(map(str, arguments)), stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
     job, cores, memory, limit = wait_for(lambda: slurm("squeue", "--noheader", "--format=%A %C %m %l")).split()
-    assert (cores, limit) == ("2", "20:00") and 1500 < int(memory.removesuffix("M")) < 1600
+    assert (cores, limit) == ("2", "20:00") and 1700 < int(memory.removesuffix("M")) < 1800
     slurm("scancel", job)
     assert f"searchlight: Its Slurm job {job} was cancelled" in process.communicate()[1] and process.returncode == 75
 

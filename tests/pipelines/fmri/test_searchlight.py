@@ -120,6 +120,12 @@ def test_a_lone_voxel_has_no_correlation(rng):
     assert np.isnan(found[:, -1]).all() and np.isfinite(found[:, :-1]).all()
 
 
+def test_a_radius_under_one_gives_each_voxel_alone(rng):
+    betas = rng.standard_normal((3, 5, 8))
+    expected = [plain.upper(plain.crossnobis(betas[..., [voxel]])) for voxel in range(8)]
+    np.testing.assert_allclose(rdms(betas, np.ones((2, 2, 2), bool), 0.5, "crossnobis"), expected, atol=1e-5)
+
+
 def test_threads_and_memory_order_do_not_matter(rng):
     betas, mask, models = study(rng, shape=(9, 9, 9))
     expected = searchlight(betas, mask, models, threads=1)
