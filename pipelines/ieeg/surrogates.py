@@ -73,7 +73,9 @@ class PhaseNull:
         def spectra(at: Indices, weights: Floats) -> Callable[[], Array]:
             trains = np.zeros((weights.shape[1], self.length), np.float32)
             np.add.at(trains.T, at, weights)
-            found = self._xp.conj(self._shifts.spectra(self._moved(trains)))
+            found = self._xp.concat(
+                [self._xp.conj(self._shifts.spectra(self._moved(trains[some]))) for some in slices(len(trains), 8)]
+            )
             if folder is None:
                 return lambda: found
             np.save(file := folder / f"{next(numbers)}.npy", on_host(found))
@@ -144,11 +146,15 @@ class PhaseNull:
 
         lagged = [power * xp.roll(power, -gap * self._period, axis=1) for gap in range(self._copies // 2 + 1)]
         squares, spectra = self._shifts.spectra(xp.stack(lagged, axis=1)), self._shifts.spectra(power[:, None])
+
+        def forms(training: Callable[[], Array], test: Callable[[], Array]) -> tuple[Array, Array]:
+            """The prediction's covariance with the test words' power, and its variance."""
+            weights = at_shifts(spectra, training())
+            return flat(weights.mT @ at_shifts(spectra, test())) @ all_pairs, flat(weights.mT @ weights) @ all_pairs
+
         total = 0
         for training, test, ones, n_test in self._folds:
-            weights, products = at_shifts(spectra, training()), at_shifts(spectra, test())
-            covariance = flat(weights.mT @ products) @ all_pairs
-            predicted = flat(weights.mT @ weights) @ all_pairs
+            covariance, predicted = forms(training, test)
             variance = flat(at_shifts(squares, ones())) @ by_gap
             variance -= (flat(at_shifts(spectra, ones())) @ taps) ** 2 / n_test
             with np.errstate(invalid="ignore", divide="ignore"):

@@ -140,13 +140,13 @@ def test_672_conditions_in_the_real_events_of_a_study(shared, tmp_path, shape):
     pd.DataFrame((6 - present.T @ present), words, words).to_csv(tmp_path / "runs.csv")
     models = ["--model-rdm", study.save_rdm(tmp_path / "planted.tsv", study.vectors()), tmp_path / "runs.csv"]
     conditions = ["--condition-column", "stim_file", "--condition-pattern", r"/(\w+)/"]
-    seconds, peak_gb = measure(tmp_path / "bids", tmp_path / "out", "participant", *models, *conditions, "--mem-gb", 8)
+    seconds, peak_gb = measure(tmp_path / "bids", tmp_path / "out", "participant", *models, *conditions, "--mem-gb", 2)
 
     planted, runs = (volume(one(tmp_path / "out", f"*model-{m}_stat-fisherz*.nii.gz")) for m in ("planted", "runs"))
     left, right = slice(shape[0] // 2 - 4), slice(shape[0] // 2 + 1, None)
     found = [np.nanmean(values) for values in (planted[left], planted[right], runs[right])]
     print(f"{study.mask.sum()} voxels: {seconds:.0f} s, {peak_gb:.1f} GB; planted, noise, shared runs: {found}")
-    assert found[0] > 0.05 and np.abs(found[1:]).max() < 0.005 and peak_gb < 8
+    assert found[0] > 0.05 and np.abs(found[1:]).max() < 0.005 and peak_gb < 2
 
 
 @pytest.mark.slow
