@@ -15,7 +15,7 @@ from pipelines.options import LagOptions
 
 # Core-seconds, from the steps in docs/speed.md.
 A_BOLD_VALUE_S, A_RAW_VALUE_S, A_T1_S = 1.5e-8, 3e-7, 40
-A_SPHERE_TERM_S = 2e-11
+A_SPHERE_TERM_S = 2.5e-11
 A_SAMPLE_S, A_PRODUCT_S, A_DECOMPOSITION_S, A_SURROGATE_LAG_S = 2e-7, 1.9e-11, 7e-11, 1e-6
 A_UNIT_S = 12
 BRAIN_SHARE = 0.4  # of an image's voxels

@@ -46,7 +46,8 @@ class HeldOut:
         """
 
         def statistic(scores: Floats) -> Floats:
-            t = np.nan_to_num(t_test(of(scores).T).t)
+            # In one precision throughout, so that the flip that changes nothing ties with the data.
+            t = np.nan_to_num(t_test(of(scores.astype(np.float64)).T).t)
             return np.abs(t) if two_sided else t
 
         if not len(self.flips.signs):

@@ -73,6 +73,15 @@ def test_held_out_scores_and_their_flips_match_the_definition(rng):
     assert found.scores.any() and not found.flipped_scores.all()
 
 
+def test_a_difference_that_everyone_shows_has_the_least_p_that_flips_allow(rng):
+    defining, tested = smooth_noise(rng, 8, (6, 6, 5), 0.8), rng.random((8, 6, 6, 5, 21))
+    defining[:, :3] += 5
+    tested[..., 0] += 1.3
+    found = held_out_regions(defining, tested)
+    assert found.surely_real
+    assert {found.p_value(lambda z, n=n: z[..., 0] - z[..., n], True) for n in range(1, 21)} == {2 / 256}
+
+
 def test_every_question_is_asked_on_common_pairs_and_answered(rng):
     rdms = {name: plain.correlation(rng.random((1, 6, 5))) for name in ("tiny", "small", "medium", "full", "other")}
     rdms["tiny"][0, 1:] = rdms["tiny"][1:, 0] = np.nan
