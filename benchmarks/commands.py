@@ -46,15 +46,19 @@ def fmri_jobs(folder):
     STUDY.write(folder / "bids")
     files = [STUDY.save_rdm(folder / f"m{n}.tsv", STUDY.vectors(0.5, n)) for n in range(1, 27)]
     controls = ["--controls", "m21,m22", "m23,m24,m25", "m26"]
-    for out, job, options in [
-        ("first", None, [*files[:1], "--radius", 1]),  # compiles the kernels
-        ("one", "fMRI participant, 1 model", files[:1]),
-        ("twenty", "20 models", files[:20]),
-        ("plain", "The same without its report", [*files[:20], "--no-reports"]),
-        ("twenty", "20 models, the same command again", files[:20]),
-        ("controls", "20 models and 3 control sets", [*files, *controls]),
-    ]:
-        yield job, measure(folder / "bids", folder / out, "participant", "--model-rdm", *options)
+    jobs = {
+        "fMRI participant, 1 model": files[:1],
+        "20 models": files[:20],
+        "20 models and 3 control sets": [*files, *controls],
+    }
+
+    def run(out, job):
+        return measure(folder / "bids", folder / out, "participant", "--model-rdm", *jobs[job])
+
+    # The faster of two rounds, the first of which compiles the kernels.
+    rounds = [[run(f"{number}-{index}", job) for index, job in enumerate(jobs)] for number in range(2)]
+    yield from zip(jobs, map(min, *rounds), strict=True)
+    yield "20 models, the same command again", run("1-1", "20 models")
 
 
 def write_ieeg(root, n_words, n_electrodes, sfreq=512):

@@ -1,6 +1,5 @@
 """One command from start to end: check, build the graph, run it, report."""
 
-import gc
 import os
 import sys
 import time
@@ -114,7 +113,6 @@ def _execute(graph: Graph, root: Path) -> Display:
     """Run the steps, and say which failed."""
     display = Display(len(graph.steps))
     if graph.steps:
-        gc.freeze()  # Nipype collects garbage at every poll, which would scan all the libraries each time
         with display.bars:
             graph.run(display, crash_dir=root / "logs")
     for failure in display.failures:

@@ -1,9 +1,11 @@
 """Nipype's plugins for this machine and for Slurm, which here say why a step failed."""
 
+import gc
 import getpass
 import subprocess
 import time
 import traceback
+from collections.abc import Iterator
 from concurrent.futures import FIRST_COMPLETED, wait
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import suppress
@@ -62,6 +64,17 @@ class Local(_Explaining, MultiProcPlugin):
         super()._send_procs_to_workers(updatehash, graph)
         if self.proc_done.sum() == begun:
             wait([self._task_obj[task] for task, _ in self.pending_tasks], TICK_S, FIRST_COMPLETED)
+
+    def _prerun_check(self, graph: Any) -> None:
+        super()._prerun_check(graph)
+        gc.freeze()  # Nipype collects garbage at every poll, which would scan every step and library each time
+
+    def _sort_jobs(self, jobids: Any, scheduler: Any = None) -> Iterator[int]:
+        """The steps that are ready, for as long as a core is free."""
+        for jobid in jobids:
+            if sum(self.procs[running].n_procs for _, running in self.pending_tasks) >= self.processors:
+                return
+            yield jobid
 
     def _async_callback(self, future: Any) -> None:
         """Results are read from the futures themselves."""

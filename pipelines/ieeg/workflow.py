@@ -233,7 +233,7 @@ def _null_gb(
     """The memory of the folds' spectra, and of each thread's work."""
     a_term = 4 * options.selection_components * _n_steps(words, lags) / GB
     _, a_fold = folds_gb(sum(len(own.text) for own in words), n_dimensions, folds)
-    return 2 * folds * a_term, max(7 * a_term, a_fold)
+    return 2 * folds * a_term, max(5 * a_term, a_fold)
 
 
 def _select(
