@@ -24,7 +24,7 @@ validate: install  ## The checks that are too slow for `make test`
 	$(BIN)/pytest -m slow -s
 
 # Some machines pin OpenBLAS to an older kernel, which would slow both sides of each comparison.
-bench: install  ## Time each step beside its baseline; STEPS="glm ridge" picks some
+bench: install  ## Print the tables of docs/speed.md; STEPS="growth ridge" picks some
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks $(STEPS)
 
 slurm-test: install  ## Start a one-node Slurm on 127.0.0.1, and run the demo on it

@@ -27,7 +27,7 @@ def ieeg(folder, n_words, n_electrodes, n_dimensions, sfreq=512):
 
 
 def voxels(folder, large):
-    yield "23,000 to 238,000 voxels", fmri(folder, replace(STUDY, shape=TWO_MM if large else FOUR_MM))
+    yield "23,000 to 237,000 voxels", fmri(folder, replace(STUDY, shape=TWO_MM if large else FOUR_MM))
 
 
 def runs(folder, large):
