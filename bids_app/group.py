@@ -9,6 +9,7 @@ from bids_app.inputs.findings import Findings, check_selection
 from bids_app.inputs.results import Result, find_results
 from bids_app.names import OF_A_MODEL, Entities, grouped
 from bids_app.outputs.fmri import MAP
+from bids_app.outputs.folder import participants_files
 from bids_app.outputs.writer import sidecar_of
 from bids_app.settings import Settings
 from pipelines.errors import listing, suggestion
@@ -30,7 +31,7 @@ def add_group(graph: Graph, settings: Settings, findings: Findings) -> None:
 
     _check_same_runs(maps, findings)
     mapped_for = {result.participant for result in maps}
-    begun = {path.name.split("_")[0][4:] for path in settings.output_dir.glob("sub-*/**/*_bold*.json")}
+    begun = {path.name.split("_")[0][4:] for path in participants_files(settings.output_dir, "*/*_bold*.json")}
     if maps and not settings.selection() and (lacking := sorted(begun - mapped_for)):
         findings.notes.append(f"Left out participant {listing(lacking)}, who has no maps. See that report for why.")
 

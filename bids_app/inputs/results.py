@@ -9,7 +9,7 @@ from typing import Any
 from bids_app.inputs.findings import Findings
 from bids_app.inputs.text import read_json
 from bids_app.names import Entities
-from bids_app.outputs.folder import cite
+from bids_app.outputs.folder import cite, participants_files
 from bids_app.outputs.writer import Derivative, sidecar_of
 from bids_app.settings import Settings
 from pipelines.errors import InputError, listing
@@ -32,7 +32,7 @@ class Result:
 def find_results(pattern: str, settings: Settings, findings: Findings) -> list[Result]:
     """The selected participants' files that match `pattern`, such as `func/*_statmap.nii.gz`."""
     chosen, root = settings.selection(), settings.output_dir
-    paths = (path for level in ("sub-*", "sub-*/ses-*") for path in root.glob(f"{level}/{pattern}"))
+    paths = participants_files(root, pattern)
     kept = (path for path in paths if all(Entities.of(path).get(key) in labels for key, labels in chosen.items()))
     return current_results(kept, root, findings)
 

@@ -72,6 +72,11 @@ def describe_folder(root: Path, datasets: Mapping[str, Path]) -> None:
     write_whole(root / ".bidsignore", "\n".join(dict.fromkeys([*UNNAMED_BY_BIDS, *ignored])) + "\n")
 
 
+def participants_files(root: Path, pattern: str) -> Iterator[Path]:
+    """Those that match, as `func/*.json` would. A recursive search would enter other steps' passing folders."""
+    return (path for level in ("sub-*", "sub-*/ses-*") for path in root.glob(f"{level}/{pattern}"))
+
+
 def cite(paths: Iterable[Path], datasets: Mapping[str, Path]) -> tuple[str, ...]:
     """Each file as a BIDS URI in the innermost dataset that holds it, or else as a file URI."""
 

@@ -11,7 +11,7 @@ from bids_app.inputs.plan import Model, Plan
 from bids_app.inputs.tables import unguarded
 from bids_app.inputs.text import read_json, require_file
 from bids_app.names import Entities
-from bids_app.outputs.folder import cite
+from bids_app.outputs.folder import cite, participants_files
 from bids_app.outputs.writer import Derivative, save_rows, sidecar_of
 from bids_app.settings import Settings
 from pipelines.arrays import Floats
@@ -101,7 +101,7 @@ def pooled_facts(models: list[dict[str, Any]]) -> dict[str, Any]:
 
 def write_features(job: Job, target: Derivative, after: list[list[Path]]) -> list[Path]:
     """An iEEG model's facts, pooled over every participant in OUTPUT_DIR, whichever job analysed them."""
-    files = sorted(Path(target.root).glob("sub-*/**/ieeg/*_peaks.json"))
+    files = sorted(participants_files(Path(target.root), "ieeg/*_peaks.json"))
     sidecars = [read_json(path) for path in files if target.entities.covers(Entities.of(path))]
     same = [sidecar["Model"] for sidecar in sidecars if digest(sidecar["Settings"]["model"]) == digest(target.settings)]
     return target.write(FEATURES, None, pooled_facts(same))
